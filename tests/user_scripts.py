@@ -30,7 +30,7 @@ for index, (x, y) in enumerate(torch.utils.data.DataLoader(data, 4, num_workers=
     {inside}
     loss.backward()
     optimizer.step()
-weights = b"".join(p.detach().numpy().tobytes() for p in net.parameters())
+weights = b"".join(p.detach().cpu().numpy().tobytes() for p in net.parameters())
 print("result", loss.item().hex(), hashlib.sha256(weights).hexdigest())
 {after}
 """

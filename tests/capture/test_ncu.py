@@ -65,7 +65,6 @@ def earlier_profile():
 def test_a_run_publishes_the_report_says_what_it_took_and_overwrites_nothing(stand_in):
     result = spawn("run", "-o", "a.ncu-rep", "--launches", 2, "--", "true")
     assert files() == ["a.conf", "a.ncu-rep", "a.run.json"]
-    assert Path("a.ncu-rep").stat().st_mode & 0o777 == 0o600
     assert "scale" in result.stdout
     assert "replayed 2 launches of 1 kernel" in result.stderr
     assert "That is the bound" in result.stderr
@@ -198,3 +197,35 @@ def test_real_ncu_accepts_our_flags_and_lacks_only_a_driver(ncu, arguments):
 def test_real_ncu_refuses_a_bad_flag_and_we_say_so(ncu):
     result = spawn("run", "--backend", "ncu", "--backend-arg=--bogus", "--", "true", status=1)
     assert "did not accept its flags" in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("name", "is_replayed"),
+    [
+        ("ncclDevKernel_AllReduce_Sum_f32_RING_LL(ncclDevKernelArgsStorage<4096>)", False),
+        ("void deep_ep::intranode::dispatch<8, 768>(int4 *)", False),
+        ("void userbuffers_fp16_sum_inplace_gpu_rr_rs<8>(int)", False),
+        ("void <unnamed>::multimem_all_gather_kernel<16>(char *)", False),
+        ("void <unnamed>::one_shot_all_reduce_kernel<float, 16>(float **)", False),
+        ("c10d::symmetric_memory::barrier_kernel(unsigned int **, int)", False),
+        ("void vllm::cross_device_reduce_1stage<__half, 2>(int)", False),
+        ("void cutlass::Kernel<Gemm<cutlass::arch::barrier>>(int)", True),
+        ("small_reduce_kernel", True),
+        (ADD, True),
+    ],
+)
+def test_by_default_no_communication_is_replayed(name, is_replayed):
+    assert bool(re.search(kernel_choice.match_all_but_collectives(), name)) == is_replayed
+
+
+def test_ncu_itself_understands_that_pattern(ncu, corpus):
+    pattern = value_of("--kernel-name", "--backend", "ncu", "--", "true")
+    report = corpus / "ncu/2025.1-gh200-triton-silu.ncu-rep"
+
+    def count_kernels(pattern):
+        flags = ["--kernel-name-base", "demangled", "--kernel-name", pattern]
+        shown = subprocess.run([ncu, "--import", report, *flags], capture_output=True, text=True)
+        return shown.stdout.count("silu_kernel")
+
+    assert count_kernels(pattern) > 0
+    assert count_kernels(pattern.replace("multimem", "SILU")) == 0

@@ -17,7 +17,7 @@ from gpuprof.capture.job import Outcome
 from support import GPUPROF, TWO_RANKS, calls, executable, files, logged, spawn, started, wait_until
 from user_scripts import HEAD, TRAIN, long_job, script, training
 
-PROFILES = {"torch": "p.json", "nsys": "p.nsys-rep"}
+PROFILES = {"torch": "p.json", "nsys": "p.sqlite"}
 BUSY = "[torch.ones(1) for _ in range(1500)]; import nvtx; [nvtx.mark('m') for _ in range(9000)]"
 
 
@@ -60,7 +60,7 @@ def test_a_signal_just_after_the_programs_end(backend, number):
 
 def test_files_appear_while_the_job_runs_on_and_ctrl_c_then_changes_nothing(backend):
     Path(PROFILES[backend]).write_text("old")
-    with started("run", "--backend", backend, "-o", "p", "--force", "--", *long_job()) as gpuprof:
+    with started("run", "-o", PROFILES[backend], "--force", "--", *long_job()) as gpuprof:
         wait_until(lambda: "The program runs on" in logged())
         assert calls(PROFILES[backend], "ranges")["ProfilerStep"] == 5
         assert json.loads(Path("p.run.json").read_text())["exit_status"] is None
@@ -120,6 +120,7 @@ def test_a_disk_that_fills_during_the_capture_is_named_and_what_there_is_stays(b
         *Path().glob("*/*.qdstrm"),
     ]
     assert kept.name in said
+    assert ("Do not share" in said) == (backend == "nsys")
     assert kept.stat().st_size > 10_000
 
 
@@ -214,6 +215,7 @@ def test_a_stand_in_file_system_without_locks(nsys, compiler):
 def test_nsys_without_its_importer_keeps_the_stream_and_is_blamed(nsys_without_importer):
     said = run(training(), "--backend", "nsys", "-o", "p", status=1).stderr
     assert "QdstrmImporter -i p.qdstrm" in said
+    assert "Do not share p.qdstrm" in said
     assert "Check that the program" not in said
     assert Path("p.qdstrm").stat().st_mode & 0o77 == 0
     subprocess.run([nsys_without_importer, "-i", "p.qdstrm"], check=True, capture_output=True)
@@ -279,10 +281,3 @@ def test_a_dead_rank_is_named(no_gpu, ending, told):
     said = run([*TWO_RANKS, "train.py"], "-o", "p.json", status=1).stderr
     assert re.search(rf"Rank 1 \(process \d+\) {told}", said)
     assert calls("p.rank0.json", "ranges")["ProfilerStep"] == 2
-
-
-def test_the_environment_and_secret_arguments_stay_private(nsys):
-    run([*training(), "--hf-token", "hunter2"], "-o", "p.nsys-rep")
-    assert {Path(name).stat().st_mode & 0o777 for name in ("p.nsys-rep", "p.sqlite")} == {0o600}
-    assert json.loads(Path("p.run.json").read_text())["command"][2:] == ["--hf-token", "***"]
-    assert "hunter2" not in Path("p.timeline.json").read_text()

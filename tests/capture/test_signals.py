@@ -48,9 +48,9 @@ def test_a_signal_keeps_the_capture_and_leaves_nothing_behind(backend, number):
 
 def test_a_capture_outlives_its_shell_wrapper_and_replaces_no_whole_profile(backend):
     wrapper = executable("go.sh", f"#!/bin/sh\n{' '.join(training(inside=STALL))}\necho done\n")
-    Path("p.timeline.json").write_text("old")
-    _, survivors = interrupted([wrapper], signal.SIGTERM, "--backend", backend, "--force")
-    assert (survivors, Path("p.timeline.json").read_text()) == ([], "old")
+    (old := Path("p.json" if backend == "torch" else "p.sqlite")).write_text("old")
+    _, survivors = interrupted([wrapper], signal.SIGTERM, "-o", old, "--force")
+    assert (survivors, old.read_text()) == ([], "old")
     assert tables("p.partial.timeline.json")["ranges"]["ProfilerStep"]["calls"] == 1
 
 

@@ -45,7 +45,7 @@ def test_the_deepest_se_resnext_has_64_groups_and_a_three_layer_stem():
 
 def test_a_run_captures_only_the_measured_steps_and_then_refuses_to_repeat(backend):
     result = spawn("run", *TINY, "--backend", backend)
-    profile = {"torch": ["resnet.json"], "nsys": ["resnet.nsys-rep", "resnet.sqlite"]}[backend]
+    profile = {"torch": ["resnet.json"], "nsys": ["resnet.sqlite"]}[backend]
     assert files() == sorted([*profile, "resnet.conf", "resnet.run.json", "resnet.timeline.json"])
     found = tables(profile[0], "--strict")
     for name in ("ProfilerStep", "data", "forward", "backward", "optimizer"):
@@ -53,7 +53,6 @@ def test_a_run_captures_only_the_measured_steps_and_then_refuses_to_repeat(backe
     assert found["modules"]["layer3.1.conv1"]["calls"] == 2
     assert result.stdout.count("images/s") == 1
     assert not any(noise in result.stdout + result.stderr for noise in ("Generat", "USDT"))
-    assert ("environment variables" in result.stderr) == (backend == "nsys")
     assert json.loads(Path("resnet.run.json").read_text())["images_per_s"] > 0
     assert "--force" in error("run", *TINY, "--backend", backend)
 
@@ -81,7 +80,7 @@ def test_a_workload_runs_by_itself_and_marks_steps_for_nsys_started_by_hand(nsys
 
 def test_a_failed_forced_run_leaves_the_old_files():
     Path("resnet.json").write_text("old")
-    spawn("run", *TINY, "--batch-size", 1, "--force", "--backend", "torch", status=2)
+    spawn("run", *TINY, "--batch-size", 1, "--force", "-o", "resnet.json", status=2)
     assert (files(), Path("resnet.json").read_text()) == (["resnet.json"], "old")
 
 

@@ -3,7 +3,6 @@ import re
 from pathlib import Path
 
 import pytest
-from playwright.sync_api import sync_playwright
 
 from builders import chrome_file, event, nsys_file, steps_file
 from support import error, invoke
@@ -13,6 +12,8 @@ HOSTILE = '</td><script>document.title="pwned"</script><img src=//example.invali
 
 @pytest.fixture(scope="module")
 def browser(chromium):
+    from playwright.sync_api import sync_playwright  # which a GPU machine may lack
+
     with sync_playwright() as playwright:
         flags = ["--disable-quic", "--disable-background-networking", "--disable-component-update"]
         yield playwright.chromium.launch(executable_path=chromium, args=flags)

@@ -151,3 +151,14 @@ def test_a_copy_has_one_spelling_in_every_format():
     ]
     copies = {name: row["calls"] for name, row in tables(*paths)["gpu"].items() if "cpy" in name}
     assert copies == {"[CUDA memcpy HtoD]": 5}
+
+
+def test_a_copy_is_found_by_torchs_name_for_it_too():
+    copy = event("Memcpy HtoD (Pageable -> Device)", 0, 5, "gpu_memcpy")
+    path = chrome_file([copy, event("k", 9, 5, "kernel")])
+    for flag, pattern in [
+        ("--filter", "^Memcpy HtoD"),
+        ("--filter", "memcpy"),
+        ("--kernel", "Mem"),
+    ]:
+        assert list(tables(path, flag, pattern)["gpu"]) == ["[CUDA memcpy HtoD]"]

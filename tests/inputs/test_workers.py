@@ -6,7 +6,6 @@ from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
-from distributed import Client, LocalCluster, WorkerPlugin
 
 from builders import steps_file
 from support import as_json, error
@@ -28,6 +27,8 @@ def test_local_processes_give_the_same_results(job, monkeypatch):
 
 
 def test_a_cluster_gives_the_same_results_though_a_worker_dies_midway(job):
+    from distributed import Client, LocalCluster, WorkerPlugin  # which a GPU machine may lack
+
     class DiesAtItsThirdTask(WorkerPlugin):
         started = 0
 
@@ -58,6 +59,8 @@ def test_a_bad_scheduler_address_is_named():
     ("victim", "message"), [("worker", "needs workers"), ("scheduler", "Lost")]
 )
 def test_a_cluster_that_goes_away_is_an_error(victim, message, monkeypatch):
+    from distributed import Client, WorkerPlugin
+
     class EndsAtFirstTask(WorkerPlugin):
         def transition(self, key, start, finish, **_):
             if finish == "executing":

@@ -96,11 +96,6 @@ def list_notes(job: Job, outcome: Outcome, files: Sequence[Path]) -> list[str]:
         each = f" in each of {len(found)} processes" if len(found) > 1 else ""
         steps = counted(min(process.steps_captured for process in found), "step")
         lines.append(f"Captured {steps}{each}, ended by {found[0].step_source}.")
-    if any(file.suffix == ".nsys-rep" for file in files):
-        lines.append(
-            "The .nsys-rep and .sqlite files hold all your environment variables, secrets "
-            "included, so only you can read them. The timeline holds none."
-        )
     if any(file.name.endswith(".timeline.json") for file in files):
         lines.append("Open the timeline at https://ui.perfetto.dev")
     return lines

@@ -2,20 +2,22 @@
 
 import json
 import platform
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
 
 from gpuprof import __version__
 from gpuprof.capture import explain
 from gpuprof.capture.job import Job, Outcome
-from gpuprof.capture.secrets import mask_secrets
+from gpuprof.system.secrets import mask_command
 from gpuprof.system.tools import version_of
 from gpuprof.trace.model import Trace
 
 SCHEMA = 1
 
 
-def describe_run(job: Job, outcome: Outcome, traces: Sequence[Trace]) -> str:
+def describe_run(
+    job: Job, outcome: Outcome, traces: Sequence[Trace], checksums: Mapping[str, str]
+) -> str:
     processes = outcome.workers
     reported = processes[0].facts if processes else {}
     versions = {"gpuprof": __version__, **{key: reported.get(key) for key in ("python", "torch")}}
@@ -29,7 +31,7 @@ def describe_run(job: Job, outcome: Outcome, traces: Sequence[Trace]) -> str:
         "schema": SCHEMA,
         "finished": datetime.now(UTC).isoformat(timespec="seconds"),
         "host": platform.node(),
-        "command": mask_secrets(job.program.command),
+        "command": mask_command(job.program.command),
         "backend": job.backend.name,
         "mode": job.mode,
         "window": None if job.plan.whole else {"warmup": warmup, "steps": job.plan.steps},
@@ -45,5 +47,6 @@ def describe_run(job: Job, outcome: Outcome, traces: Sequence[Trace]) -> str:
         "processes": [
             {"rank": p.rank, "pid": p.pid, "steps_captured": p.steps_captured} for p in processes
         ],
+        "files": checksums,
     }
     return json.dumps(facts, indent=1) + "\n"

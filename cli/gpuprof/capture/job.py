@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from gpuprof.capture.config.merging import Config
 from gpuprof.capture.kernel_choice import KernelChoice
-from gpuprof.capture.output_names import OutputNames
+from gpuprof.capture.output_names import REPORT_SUFFIX, OutputNames
 from gpuprof.capture.program import Program
 from gpuprof.protocol.plan import Plan
 from gpuprof.protocol.status import Status
@@ -28,6 +28,7 @@ class Job:
     config: Config
     names: OutputNames
     draw_timeline: DrawTimeline
+    output: Path | None = None  # as the user named it
     tool: Path | None = None
     backend_arguments: tuple[str, ...] = ()
     verbose: bool = False
@@ -40,7 +41,7 @@ class Job:
     @property
     def outputs(self) -> list[Path]:
         names = self.names
-        export = [names.export] if self.backend.needs_export else []
+        export = [names.export] if names.suffix == REPORT_SUFFIX else []
         timeline = [names.timeline] if self.has_timeline else []
         return [names.profile, *export, *timeline, names.config, names.facts]
 
@@ -52,6 +53,7 @@ class Recording:
     path: Path
     suffix: str  # of the name that it is to get
     process: Status | None = None  # whose it is, if it is not the whole job's
+    is_raw: bool = False  # it still holds its back end's `secrets`
 
 
 @dataclass(frozen=True)

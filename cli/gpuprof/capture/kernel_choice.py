@@ -14,8 +14,6 @@ if TYPE_CHECKING:
 DEFAULT_LAUNCHES = 50
 
 _HOTTEST, _MOST_LAUNCHES = 5, 200
-# A collective that is replayed on one rank waits for the others for ever.
-_NO_COLLECTIVES = "^(?!.*(nccl|nvshmem|cross_device_reduce|(?<!sm)all_?reduce))"
 # Words in template arguments that profilers spell differently, or that tell no kernels apart.
 _COMMON = re.compile(
     r"void|bool|char|short|int|long|float|double|const|(un)?signed|true|false|lambda|operator"
@@ -25,10 +23,17 @@ _COMMON = re.compile(
 
 @dataclass(frozen=True)
 class KernelChoice:
-    pattern: str = _NO_COLLECTIVES  # searched for in demangled names
+    pattern: str = ""  # searched for in demangled names
     launches: int = DEFAULT_LAUNCHES
     description: str = "any kernel but collectives"
     files: tuple[Path, ...] = ()  # that it was made from, and that the run must not replace
+
+
+def match_all_but_collectives() -> str:
+    """A collective that is replayed on one rank waits for the others for ever."""
+    from gpuprof.trace.families import COMMUNICATION_KERNELS
+
+    return f"(?i)^(?!(?:[^<]|<unnamed>)*(?:{COMMUNICATION_KERNELS}))"  # not in template arguments
 
 
 def choose_by_pattern(pattern: str) -> KernelChoice:

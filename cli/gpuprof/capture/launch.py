@@ -98,6 +98,8 @@ class _Monitor:
         return self._relay
 
     def look(self) -> None:
+        with suppress(OSError):
+            os.utime(self._folder)  # which tells other hosts that it is in use
         processes = Status.all_in(self._folder)
         self._deaths.watch(processes)
         if (pid := self.find_relay()) is None or psutil.pid_exists(pid):

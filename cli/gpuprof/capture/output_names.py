@@ -12,6 +12,8 @@ from pathlib import Path
 from gpuprof.protocol.launchers import rank_from_environment
 from gpuprof.protocol.status import Status
 
+REPORT_SUFFIX = ".nsys-rep"  # it cannot be cleaned, so it is kept only if it is asked for
+
 
 @dataclass(frozen=True)
 class OutputNames:

@@ -77,6 +77,7 @@ def plan_job(
         config=config,
         names=names.tagged(node_tag(program.command)),
         draw_timeline=draw_timeline,
+        output=output,
         tool=chosen.tool,
         backend_arguments=tuple(backend_arguments),
         verbose=verbose,

@@ -29,7 +29,9 @@ class Program:
     def files(self) -> list[Path]:
         """The files that the command names."""
         found = [Path(shutil.which(self.command[0]) or self.command[0])]
-        return [path for path in (*found, *map(Path, self.command[1:])) if _is_file(path)]
+        values = (word.partition("=")[2] for word in self.command[1:])  # as in --data=train.json
+        found += map(Path, [*self.command[1:], *values])
+        return list(filter(_is_file, found))
 
     def may_use_torch(self) -> bool:
         """A guess from the command and its scripts. It has to come before the launch, because a
@@ -61,11 +63,13 @@ def users_own(command: Sequence[str]) -> Program:
 
 
 def _name(command: Sequence[str]) -> str:
-    scripts = [Path(word).stem for word in command if re.fullmatch(r"[^-].*\.(py|sh)", word)]
-    scripts = [stem for stem in scripts if " " not in stem] or scripts
+    """Never a whole argument, which may hold a secret."""
+    scripts = [word for word in command if re.fullmatch(r"[^-].*\.(py|sh)", word)]
+    stems = [Path(word).stem for word in scripts if _is_file(Path(word))]
+    stems += re.findall(r"(?:^|[\s/])(\w[\w.-]*)\.(?:py|sh)(?=\s|$)", " ".join(scripts))
     modules = [command[i + 1] for i, word in enumerate(command[:-1]) if word == "-m"]
     is_python = _PYTHON.search(Path(command[0]).name)
-    return (scripts or (modules[-1:] if is_python else []) or [Path(command[0]).stem])[0]
+    return (stems or (modules[-1:] if is_python else []) or [Path(command[0]).stem])[0]
 
 
 def _is_file(path: Path) -> bool:

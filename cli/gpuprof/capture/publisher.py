@@ -1,6 +1,7 @@
 """Turning what a profiler left in the staging folder into a run's files.
 
-Each profile gets a visible name before anything else is done with it, so no later failure loses it.
+Each profile is cleaned of secrets and given a visible name before anything else is done with it,
+so no later failure loses it.
 """
 
 import gzip
@@ -15,14 +16,16 @@ from gpuprof import readers
 from gpuprof.capture import explain
 from gpuprof.capture.facts import describe_run
 from gpuprof.capture.job import Job, Outcome, Recording
-from gpuprof.capture.output_names import OutputNames
+from gpuprof.capture.output_names import REPORT_SUFFIX, OutputNames
+from gpuprof.capture.ownership import find_foreign_files, list_own_files
 from gpuprof.errors import GpuprofError
 from gpuprof.protocol.status import Status
 from gpuprof.system import disks
+from gpuprof.system.cache import checksum
 from gpuprof.system.outputs import Staging
 from gpuprof.trace.model import Trace
 
-_OWNER_ONLY = 0o600  # nsys's files hold the environment
+_OWNER_ONLY = 0o600
 
 
 @dataclass
@@ -42,6 +45,8 @@ class Publisher:
         self._profiles: dict[Path, _Profile] = {}
         self._warnings: list[str] = []
         self._diagnostics = ""  # of a profile with nothing in it
+        self._raw: list[Path] = []  # published as the profiler wrote them
+        self._checksums: dict[Path, str] = {}
         self.files: list[Path] = []
         self.failures: list[GpuprofError] = []
 
@@ -68,13 +73,21 @@ class Publisher:
         """Publish the rest, and give the run's warnings. Raises if there is nothing to show."""
         self.publish(outcome)
         outcome = self._job.backend.compare_with_record(outcome, self.traces)
+        secrets = self.warn_of_secrets(outcome)
         if self.failures and not self._profiles:
-            raise self.failures[0]
+            first = self.failures[0]
+            said = " ".join([str(first), *(said for said in secrets if said not in str(first))])
+            raise GpuprofError(said, status=first.status, log=first.log)
         if not self._profiles:
             raise explain.explain_no_capture(self._job, outcome, self._diagnostics)
         if self._names.facts in self.files and self._names.facts.exists():
             self._write_facts(outcome)  # now with the exit status
-        return [*explain.list_warnings(self._job, outcome), *self._warnings]
+        return [*explain.list_warnings(self._job, outcome), *self._warnings, *secrets]
+
+    def warn_of_secrets(self, outcome: Outcome) -> list[str]:
+        backend = self._job.backend
+        raw = [path for path in (*self._raw, *backend.list_leftovers(outcome)) if path.exists()]
+        return [backend.warn_of_secrets(*raw)] if raw else []
 
     def _collect(self, outcome: Outcome) -> list[Recording]:
         job, folder = self._job, self._staging.folder
@@ -86,7 +99,20 @@ class Publisher:
         timings = [Recording(p.file(folder, "timings"), ".json", p) for p in outcome.workers]
         if ended_well and is_early and any(recording.path.exists() for recording in timings):
             return [recording for recording in timings if recording.path.exists()]
-        return [recording for recording in found if recording.process not in idle]
+        return [self._clean(recording) for recording in found if recording.process not in idle]
+
+    def _clean(self, recording: Recording) -> Recording:
+        """One that cannot be cleaned is published raw, and `_read` then gives the reason."""
+        job = self._job
+        if not recording.is_raw or job.names.suffix == REPORT_SUFFIX:
+            return recording
+        try:
+            path = job.backend.clean(job.tool, recording.path, self._staging.folder)
+        except (GpuprofError, OSError):
+            return recording
+        if path != recording.path:
+            recording.path.unlink()
+        return Recording(path, path.suffix, recording.process)
 
     def _publish_profiles(self, recordings: list[Recording], outcome: Outcome) -> None:
         job = self._job
@@ -108,7 +134,8 @@ class Publisher:
             return
         traces = [*self.traces, *(profile.trace for profile in read if profile)]
         outcome = job.backend.compare_with_record(outcome, traces)
-        if older and self._staging.force and explain.is_whole(job, outcome) and not self.failures:
+        may_replace = self._staging.force and not find_foreign_files(job, older)
+        if older and may_replace and explain.is_whole(job, outcome) and not self.failures:
             names = wanted
             for profile, own in zip(read, assign(wanted), strict=True):
                 if profile:
@@ -155,7 +182,7 @@ class Publisher:
 
     def _place(self, recording: Recording, names: OutputNames) -> OutputNames:
         path, names = recording.path, replace(names, suffix=recording.suffix)
-        if self._job.backend.needs_export and recording.process is None:
+        if recording.is_raw:
             path.chmod(_OWNER_ONLY)
         if names.suffix.endswith(".gz"):
             try:
@@ -167,15 +194,14 @@ class Publisher:
         if names.profile.exists() and not is_own:
             names = names.unused("new")
         self._move(path, names.profile)
+        self._raw += [names.profile] if recording.is_raw else []
         return names
 
     def _read(self, names: OutputNames, recording: Recording, outcome: Outcome) -> _Profile | None:
         job, path, export = self._job, names.profile, None
         try:
-            if job.backend.needs_export and recording.process is None:
-                export = self._staging.path(names.export)
-                job.backend.export(job, path, export)
-                export.chmod(_OWNER_ONLY)
+            if recording.is_raw and job.backend.needs_export:
+                export = job.backend.clean(job.tool, path, self._staging.folder)
             trace = readers.read(export or path, name=str(path))
         except (GpuprofError, OSError) as error:
             fault = outcome.disk_fault if outcome.disk_fault not in str(error) else ""
@@ -186,12 +212,15 @@ class Publisher:
             return _Profile(names, recording.process, trace, export)
         path.unlink()  # both NVIDIA tools can write a valid file with nothing in it
         self.files.remove(path)
+        if export:
+            export.unlink()
         self._diagnostics = " ".join(trace.diagnostics)
         return None
 
     def _rename(self, profile: _Profile, names: OutputNames) -> None:
         self._move(profile.names.profile, names.profile)
         self.files.remove(profile.names.profile)
+        self._raw += [names.profile] if profile.names.profile in self._raw else []
         profile.names, profile.trace = names, replace(profile.trace, source=str(names.profile))
 
     def _derive_files(self, outcome: Outcome) -> None:
@@ -205,9 +234,16 @@ class Publisher:
                 profile.trace = replace(profile.trace, source=str(profile.names.export))
         if self._job.has_timeline:
             self._write(self._names.timeline, partial(self._job.draw_timeline, self.traces))
+        self._write_facts(outcome)  # now with all the files
 
     def _write_facts(self, outcome: Outcome) -> None:
-        text = describe_run(self._job, outcome, self.traces)
+        for path in set(self.files) - {*self._checksums, self._names.facts}:
+            with suppress(OSError):  # the program may have deleted it
+                self._checksums[path] = checksum(path)
+        known = list_own_files(self._names) or {}  # an earlier run's stay ours to replace
+        known |= {path.name: own for path, own in self._checksums.items()}
+        files = {name: own for name, own in known.items() if (self._names.folder / name).exists()}
+        text = describe_run(self._job, outcome, self.traces, dict(sorted(files.items())))
         self._write(self._names.facts, lambda path: path.write_text(text))
 
     def _write(self, output: Path, write: Callable[[Path], object]) -> None:
@@ -226,6 +262,7 @@ class Publisher:
     def _move(self, source: Path, output: Path) -> None:
         force = self._staging.force or output in self.files
         replace(self._staging, force=force).publish({output: source})
+        self._checksums.pop(output, None)
         if output not in self.files:
             self.files.append(output)
 

@@ -47,7 +47,10 @@ def run_job(
             for failure in publisher.failures[failed:]:
                 say(f"gpuprof: {failure}")
             if len(publisher.files) > known:
-                say(f"gpuprof: wrote {', '.join(map(str, publisher.files))}. The program runs on.")
+                sequel = "" if job.plan.stop_after else " The program runs on."
+                say(f"gpuprof: wrote {', '.join(map(str, publisher.files))}.{sequel}")
+                for warning in publisher.warn_of_secrets(outcome):
+                    say(f"gpuprof: {warning}")
 
     outcome = launch(job, staging.folder, publish_if_ready, keep_stdout_clean=keep_stdout_clean)
     return conclude(job, publisher or make_publisher(job, staging), outcome)

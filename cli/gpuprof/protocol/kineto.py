@@ -8,7 +8,7 @@ from collections.abc import Iterable
 LOG_LINE = re.compile(r"(?:V\d|VERBOSE|INFO|WARNING|ERROR|STAGE|USDT):\S+ \S+ \d+:\d+ \S+\] ")
 _LOSS = re.compile(
     r"Exceeded max GPU buffer|stopped by GPU profiler|stopped early(?!\? = 0)"
-    r"|Dropped \d+ activity|CUPTI (initialization failed|unavailable)"
+    r"|Dropped \d+ activity|CUPTI initialization failed"
 )
 
 

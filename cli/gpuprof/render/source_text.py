@@ -4,6 +4,7 @@ import linecache
 from contextlib import suppress
 from pathlib import Path
 
+from gpuprof.system.secrets import mask_source
 from gpuprof.trace.lines import Source
 
 _LARGEST_BYTES, _LONGEST = 4 << 20, 160
@@ -17,5 +18,5 @@ def read_line(source: Source, profile: str) -> str:
         is_script = path.suffix == ".py" and path.is_file() and facts.st_size < _LARGEST_BYTES
         if is_script and facts.st_mtime <= written:
             linecache.checkcache(source.file)
-            return linecache.getline(source.file, source.line).strip()[:_LONGEST]
+            return mask_source(linecache.getline(source.file, source.line).strip())[:_LONGEST]
     return ""

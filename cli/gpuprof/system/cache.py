@@ -1,6 +1,6 @@
 """A private, bounded folder of results that were slow to make. It may fail, and nobody minds.
 
-An entry is one file, `KEY-CHECKSUM.entry`, which gets its name only when it is whole.
+An entry is one file, `KEY-CHECKSUM.clean`, which gets its name only when it is whole.
 """
 
 import hashlib
@@ -17,7 +17,8 @@ import xxhash
 from gpuprof.errors import GpuprofError
 
 _DEFAULT_MIB = 4096
-_OURS = re.compile(r"[0-9a-f]{32}-([0-9a-f]{32}\.entry|\w+\.draft)")
+_SUFFIX = ".clean"  # entries that end in .entry may hold an environment, so they are deleted
+_OURS = re.compile(r"[0-9a-f]{32}-([0-9a-f]{32}\.(clean|entry)|\w+\.draft)")
 _ABANDONED_S = 24 * 3600
 
 
@@ -45,7 +46,11 @@ def key(*parts: object) -> str:
 def fetch(entry_key: str) -> Path | None:
     """The entry, if it is there, whole and the user's own."""
     with suppress(OSError):
-        for path in folder().glob(f"{entry_key}-*.entry"):
+        for path in folder().glob("*.entry"):
+            if _OURS.fullmatch(path.name):
+                path.unlink()
+    with suppress(OSError):
+        for path in folder().glob(f"{entry_key}-*{_SUFFIX}"):
             if path.stat().st_uid == os.getuid() and path.stem.endswith(checksum(path)):
                 with suppress(OSError):
                     os.utime(path)  # the least recently used go first
@@ -65,7 +70,7 @@ def store(entry_key: str, write: Callable[[Path], object], *, size: int) -> None
         draft = Path(name)
         try:
             write(draft)
-            draft.replace(draft.with_name(f"{entry_key}-{checksum(draft)}.entry"))
+            draft.replace(draft.with_name(f"{entry_key}-{checksum(draft)}{_SUFFIX}"))
         finally:
             draft.unlink(missing_ok=True)
         _evict()
@@ -73,7 +78,7 @@ def store(entry_key: str, write: Callable[[Path], object], *, size: int) -> None
 
 def remove(entry_key: str) -> None:
     with suppress(OSError):
-        for path in folder().glob(f"{entry_key}-*.entry"):
+        for path in folder().glob(f"{entry_key}-*{_SUFFIX}"):
             path.unlink()
 
 

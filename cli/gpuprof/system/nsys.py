@@ -12,6 +12,7 @@ from functools import cache
 from pathlib import Path
 
 from gpuprof.system import disks
+from gpuprof.system.cleaning import clean_nsys_export
 
 _UBUNTUS_IMPORTER = Path("/usr/lib/nsight-systems/host-linux-x64/QdstrmImporter")
 _NO_LOCKS = re.compile(r"database is locked|No locks available|Function not implemented")
@@ -58,9 +59,12 @@ def list_flags(tool: Path, command: str) -> frozenset[str]:
 
 
 def export(tool: Path, report: Path, database: Path) -> None:
+    """The database gets its name only once it is clean of environments and command lines."""
+    draft = database.with_suffix(".draft")
+
     def convert(*flags: str) -> None:
         start: list[str | Path] = [tool, "export", "--type=sqlite"]
-        _convert(report, database, lambda old, new: [*start, f"--output={new}", *flags, old])
+        _convert(report, draft, lambda old, new: [*start, f"--output={new}", *flags, old])
 
     try:
         convert("--include-json=true")  # NCCL's message sizes are only in the JSON
@@ -68,6 +72,12 @@ def export(tool: Path, report: Path, database: Path) -> None:
         if "include-json" not in error.log:  # older releases lack the flag
             raise
         convert()
+    try:
+        clean_nsys_export(draft)
+    except OSError as error:
+        draft.unlink()
+        raise ConversionError("", f"{error}.") from error
+    draft.replace(database)
 
 
 def find_importer(tool: Path) -> Path | None:

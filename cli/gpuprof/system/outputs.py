@@ -1,19 +1,21 @@
 """The one place that puts files on disk: whole or not at all, and over old ones only if forced."""
 
+import errno
 import fcntl
 import hashlib
 import os
 import shutil
 import tempfile
+import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from gpuprof.errors import GpuprofError
+from gpuprof.system import disks, owners
+from gpuprof.system.owners import STAGING_PREFIX, Owner
 from gpuprof.system.signals import signals_deferred
-
-STAGING_PREFIX = ".gpuprof-"
 
 
 class NameTakenError(GpuprofError):
@@ -62,6 +64,7 @@ def claim(
     check(outputs, force=force, inputs=inputs)
     parent = outputs[0].parent
     with ExitStack() as stack:
+        _sweep(parent)
         try:
             for output in sorted(outputs):
                 stack.enter_context(_locked(output))
@@ -72,7 +75,33 @@ def claim(
             ) from error
         stack.callback(discard, folder)
         check(outputs, force=force, inputs=inputs)  # a rival may have finished before the lock
-        yield Staging(folder, force)
+        try:
+            Owner.of_this_process().sign(folder)
+            yield Staging(folder, force)
+        except OSError as error:
+            # Polars reports a failed write without its errno.
+            is_unnamed = error.filename is None or STAGING_PREFIX in str(error.filename)
+            is_full = error.errno in (errno.ENOSPC, errno.EDQUOT, None) and disks.is_full(folder)
+            if not (is_unnamed and is_full):
+                raise
+            raise GpuprofError(
+                f"Could not write {outputs[0]}. {disks.explain_full(parent)} Make room there, or "
+                "choose another folder."
+            ) from error
+
+
+def _sweep(parent: Path) -> None:
+    """Remove what killed commands left, but for captures, which the next run recovers."""
+    for folder in owners.list_staging_folders(parent):
+        with suppress(OSError):
+            owner = owners.read_owner(folder)
+            if owner and not owner.stem and owners.is_abandoned(folder, owner):
+                _remove(folder)
+    for lock in parent.glob(f"{STAGING_PREFIX}*.lock"):
+        with suppress(OSError), lock.open("r+") as file:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            if time.time() - lock.stat().st_mtime > 1:  # or its maker is about to take it
+                lock.unlink()
 
 
 def check(outputs: Sequence[Path], *, force: bool, inputs: Sequence[Path] = ()) -> None:

@@ -11,6 +11,11 @@ CONVOLUTION, MATRIX_PRODUCT, ATTENTION = "convolution", "matrix product", "atten
 OTHER = "other"
 MATRIX_WORK = (CONVOLUTION, MATRIX_PRODUCT, ATTENTION)
 
+COMMUNICATION_KERNELS = (
+    r"\b([nr]ccl|msccl|(nv|roc)shmem|oneccl)|cross_device_reduce|(?<!sm)all_?(reduce|gather)"
+    r"|reduce_?scatter|all_?(to|2)_?all|\b(dpsk::ep|deep_ep|pplx|mori|quickreduce)::|userbuffers"
+    r"|multimem|(one|two)_?shot|symmetric_memory::|barrier_?(kernel|all)|(\b|_)barrier\b"
+)
 NCHW_NHWC = r"(?i)nchwToNhwc|nhwcToNchw|^batched_transpose_"
 POINT_TO_POINT = r"Kernel_(SendRecv|Send|Recv)"
 # Float32 matrix work. On tensor cores, it is TF32.
@@ -38,8 +43,7 @@ _TABLE = [
     _Row(MATRIX_PRODUCT, r"^triton_tem_", outranks_operator=True),
     _Row(
         COMMUNICATION,
-        r"^(\w+::)*([nr]ccl|msccl|(nv|roc)shmem|oneccl)|cross_device_reduce|(?<!sm)all_?(reduce|gather)"
-        r"|reduce_?scatter|all_?(to|2)_?all|\b(dpsk::ep|deep_ep|pplx|mori|quickreduce)::|userbuffers",
+        COMMUNICATION_KERNELS,
         r"^(record_param_comms$|nccl:|c10d::|symm_mem::\w*(reduce|to_all)|_C_custom_ar::)",
         outranks_operator=True,
     ),

@@ -72,6 +72,12 @@ def name_copy(direction: str | None, *, unified: bool = False) -> str:
     return f"[CUDA {'Unified Memory ' * unified}memcpy{f' {direction}' if direction else ''}]"
 
 
+def list_spellings(name: str) -> list[str]:
+    """A copy or memset is also found by torch's name for it, such as `Memcpy HtoD`."""
+    transfer = re.fullmatch(r"\[CUDA m(em(?:cpy|set).*?)\](.*)", name)
+    return [name, f"M{transfer[1]}{transfer[2]}"] if transfer else [name]
+
+
 def find_direction(name: str) -> str | None:
     """Every format gives a copy's direction in its name, such as HtoD."""
     return found[0] if (found := _DIRECTION.search(name)) else None

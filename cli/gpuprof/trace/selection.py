@@ -12,6 +12,7 @@ from gpuprof.trace.arrays import UNKNOWN, Ints, Mask, np, split_by, to_array
 from gpuprof.trace.index import Index
 from gpuprof.trace.intervals import Union
 from gpuprof.trace.model import Notice, Part, Trace
+from gpuprof.trace.names import list_spellings
 from gpuprof.trace.tracks import Layer, Moments
 from gpuprof.wording import counted
 
@@ -138,12 +139,14 @@ def _choose_allocations(index: Index, times: Layer) -> Mask:
 
 def select_kernels(index: Index, pattern: re.Pattern[str]) -> Index:
     """The GPU work whose name matches, with its launches, beside all the spans."""
-    is_chosen = index.work.has_name(pattern.search)
+
+    def matches(name: str) -> bool:
+        return any(map(pattern.search, list_spellings(name)))
+
+    is_chosen = index.work.has_name(matches)
     is_launch = np.isin(index.calls.rows, index.work.launch[is_chosen])
     trace = index.trace
-    is_kept = [
-        t == "gpu" and bool(pattern.search(n)) for t, n in trace.totals["table", "name"].rows()
-    ]
+    is_kept = [t == "gpu" and matches(n) for t, n in trace.totals["table", "name"].rows()]
     return index.filter_rows(
         {"activities": is_chosen, "calls": is_launch, "totals": np.array(is_kept, dtype=bool)},
         paging=trace.paging.clear(),

@@ -8,6 +8,7 @@ from gpuprof.analysis.display import Column, Table
 from gpuprof.analysis.tables.medians import Histogram
 from gpuprof.trace.index import Index
 from gpuprof.trace.model import Part
+from gpuprof.trace.names import list_spellings
 
 
 @dataclass(frozen=True)
@@ -54,6 +55,9 @@ class SummaryTable:
         self, rows: pl.DataFrame, pattern: re.Pattern[str] | None, top: int | None
     ) -> pl.DataFrame:
         if pattern and self.searched:
-            matches = [any(map(pattern.search, row)) for row in rows.select(self.searched).rows()]
+            matches = [
+                any(pattern.search(spelling) for name in row for spelling in list_spellings(name))
+                for row in rows.select(self.searched).rows()
+            ]
             rows = rows.filter(pl.Series(matches, dtype=pl.Boolean))
         return rows.head(top) if top and self.searched else rows

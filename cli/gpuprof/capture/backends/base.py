@@ -37,7 +37,8 @@ class Backend:
     title: str
     suffixes: tuple[str, ...]
     is_external = False  # a program of its own, which can record one that has no agent
-    needs_export = False  # its profile is opaque until `export` has been called
+    secrets = ""  # what its own files hold that must not be shared, until they are cleaned
+    needs_export = False  # its own files are opaque, and cleaning one gives a database
     saves_at_exit = False  # so nothing can be published while the program runs
     always_traces_gpu = False
     replays_kernels = False  # so it has counters and no timeline
@@ -46,6 +47,10 @@ class Backend:
     def choose_tool(self, needs: Needs, *, asked_for: bool) -> Path | None:
         """Its executable. Raises UnsuitableError, more readily if nobody `asked_for` it."""
         return None
+
+    def warn_of_secrets(self, *files: Path) -> str:
+        holds = "they hold" if files[1:] else "it holds"
+        return f"Do not share {', '.join(map(str, files))}: {holds} {self.secrets}."
 
     def forget_trials(self) -> None:
         """Drop whatever `choose_tool` remembers about this machine."""
@@ -84,8 +89,13 @@ class Backend:
         """What was written. Raises if there is nothing and the profiler has said why."""
         raise NotImplementedError
 
-    def export(self, job: Job, profile: Path, database: Path) -> None:
+    def clean(self, tool: Path | None, profile: Path, folder: Path) -> Path:
+        """The profile without its `secrets`: the same file, or else an export in `folder`."""
         raise NotImplementedError
+
+    def list_leftovers(self, outcome: Outcome) -> list[Path]:
+        """Raw files that it left outside the staging folder."""
+        return []
 
     def compare_with_record(self, outcome: Outcome, traces: Sequence["Trace"]) -> Outcome:
         """Correct what the processes believe that they captured."""

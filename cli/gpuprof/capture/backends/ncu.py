@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from gpuprof.capture.backends.base import Backend, Needs, UnsuitableError
 from gpuprof.capture.config import ncu_metrics
 from gpuprof.capture.job import Job, Outcome, Recording
+from gpuprof.capture.kernel_choice import match_all_but_collectives
 from gpuprof.errors import GpuprofError
 from gpuprof.system import gpus, ncu, tools
 from gpuprof.wording import counted
@@ -15,7 +16,6 @@ from gpuprof.wording import counted
 if TYPE_CHECKING:
     from gpuprof.trace.model import Trace
 
-_OWNER_ONLY = 0o600
 # Ours give way to the user's, in any of these spellings.
 _SAME_FLAG = {
     "-k": "--kernel-name",
@@ -28,6 +28,7 @@ _SAME_FLAG = {
 class Ncu(Backend):
     name = title = "ncu"
     suffixes = (".ncu-rep", ".ncu-repz")
+    secrets = "the command line, and perhaps the environment"
     is_external = saves_at_exit = always_traces_gpu = replays_kernels = True
 
     def choose_tool(self, needs: Needs, *, asked_for: bool) -> Path:
@@ -72,7 +73,7 @@ class Ncu(Backend):
             "--set": "basic" if metrics else "full",
             "--metrics": ",".join(metrics),
             "--kernel-name-base": "demangled",
-            "--kernel-name": f"regex:{job.kernels.pattern}",
+            "--kernel-name": f"regex:{job.kernels.pattern or match_all_but_collectives()}",
             "--launch-count": str(job.kernels.launches),
         }
         theirs = _name_flags(job.backend_arguments)
@@ -96,10 +97,8 @@ class Ncu(Backend):
 
     def collect(self, job: Job, folder: Path, outcome: Outcome) -> list[Recording]:
         found = [path for path in sorted(folder.iterdir()) if path.suffix in self.suffixes]
-        for path in found:
-            path.chmod(_OWNER_ONLY)  # it holds the command line, and may hold the environment
         if found or outcome.interrupted:
-            return [Recording(path, path.suffix) for path in found]
+            return [Recording(path, path.suffix, is_raw=True) for path in found]
         cause = ncu.explain_failure(outcome.log)
         if cause == ncu.NO_KERNELS:
             if not job.plan.whole and not any(process.opened for process in outcome.processes):
@@ -118,6 +117,16 @@ class Ncu(Backend):
             raise GpuprofError(message, status=outcome.status or 1, log=outcome.log)
         return []
 
+    def clean(self, tool: Path | None, profile: Path, folder: Path) -> Path:
+        from gpuprof.readers.compression import zstd
+        from gpuprof.readers.ncu.report import drop_command_lines
+        from gpuprof.readers.source import Source
+
+        source, draft = Source(profile), folder / "report.draft"
+        with zstd.open(draft, "wb") if source.compressed else draft.open("wb") as file:
+            file.writelines(drop_command_lines(source))
+        return draft.replace(profile)
+
     def list_notes(self, job: Job, traces: Sequence["Trace"]) -> list[str]:
         names = [replay.name for trace in traces for replay in trace.replays]
         if not names:
@@ -128,7 +137,6 @@ class Ncu(Backend):
         return [
             f"{took}, so the program ran far slower than usual."
             + (more if len(names) >= job.kernels.launches else ""),
-            "The report holds the command line and the host's name, so only you can read it.",
         ]
 
 

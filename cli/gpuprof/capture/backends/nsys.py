@@ -15,10 +15,12 @@ from gpuprof import units
 from gpuprof.capture.backends import nsys_choice
 from gpuprof.capture.backends.base import Backend, Needs
 from gpuprof.capture.job import Job, Outcome, Recording
+from gpuprof.capture.output_names import REPORT_SUFFIX
 from gpuprof.errors import GpuprofError
 from gpuprof.protocol.labels import CAPTURE_RANGE
 from gpuprof.protocol.status import Status
 from gpuprof.system import disks, gpus, nsys, tools
+from gpuprof.system.cleaning import clean_nsys_export
 
 if TYPE_CHECKING:
     from gpuprof.trace.model import Trace
@@ -35,7 +37,8 @@ _FORKED = (
 
 class Nsys(Backend):
     name = title = "nsys"
-    suffixes = (".nsys-rep",)
+    suffixes = (".sqlite", REPORT_SUFFIX)
+    secrets = "the command line, and the environment variables of every process on this machine"
     is_external = needs_export = needs_relay = True
 
     def choose_tool(self, needs: Needs, *, asked_for: bool) -> Path:
@@ -70,6 +73,10 @@ class Nsys(Backend):
             ]
         return [str(job.tool), "profile", *_choose_flags(job), _name_output(job, folder)]
 
+    def build_variables(self, job: Job) -> dict[str, str]:
+        """torch does not register its NVTX strings. As a flag, this would clash with the user's."""
+        return {} if job.plan.whole else {"NSYS_NVTX_PROFILER_REGISTER_ONLY": "0"}
+
     def arm(self, job: Job, job_folder: Path, folder: Path) -> None:
         flags = [
             f"--session={_name_session(job_folder)}",
@@ -102,23 +109,35 @@ class Nsys(Backend):
             stranded.chmod(0o600)
             raise GpuprofError(
                 f"nsys could not write its report. {_explain_write_failure(folder, log)} "
-                f"The capture is kept as {stranded}. {_explain_import(job, stranded)}".strip(),
+                f"The capture is kept as {stranded}. {self.warn_of_secrets(stranded)} "
+                f"{_explain_import(job.tool, stranded)}".strip(),
                 log=log,
             )
-        return [Recording(path, suffixes[path.suffix]) for path in found]
+        return [Recording(path, suffixes[path.suffix], is_raw=True) for path in found]
 
-    def export(self, job: Job, profile: Path, database: Path) -> None:
+    def clean(self, tool: Path | None, profile: Path, folder: Path) -> Path:
         from gpuprof.readers import nsys_report
         from gpuprof.readers.source import Source
 
+        if profile.suffix == ".sqlite":
+            clean_nsys_export(profile)
+            return profile
         if profile.suffix == ".qdstrm":
-            has_importer = nsys.find_importer(_tool_of(job))
+            has_importer = tool and nsys.find_importer(tool)
             cause = "its importer failed" if has_importer else "it has no QdstrmImporter"
             raise GpuprofError(
                 f"nsys recorded the program, but cannot write a report: {cause}. "
-                f"{_explain_import(job, profile)} Or use --backend torch."
+                f"{_explain_import(tool, profile)} Or use --backend torch."
             )
-        nsys_report.export(Source(profile), database, job.tool)
+        export = folder / profile.with_suffix(".sqlite").name
+        nsys_report.export(Source(profile), export, tool)
+        return export
+
+    def list_leftovers(self, outcome: Outcome) -> list[Path]:
+        if outcome.status is None or not (stranded := _find_stranded(outcome.log)):
+            return []
+        stranded.chmod(0o600)
+        return [stranded]
 
     def compare_with_record(self, outcome: Outcome, traces: Sequence["Trace"]) -> Outcome:
         steps = (trace.spans.filter(kind="step", unclosed=False) for trace in traces)
@@ -159,10 +178,10 @@ def _list_wanted_flags(job: Job) -> list[str]:
     plan = job.plan
     flags = [f"--trace={'cuda,nvtx' if plan.gpu else 'nvtx'}", "--sample=none", "--cpuctxsw=none"]
     if not plan.whole:
-        # An NVTX range, unlike cudaProfilerStart, also works without a GPU. torch does not
-        # register its strings; and nsys would kill the program at the range's end.
+        # An NVTX range, unlike cudaProfilerStart, also works without a GPU. By default, nsys
+        # would kill the program at the range's end.
         flags += ["--capture-range=nvtx", f"--nvtx-capture={CAPTURE_RANGE}"]
-        flags += ["--capture-range-end=stop", "--env-var=NSYS_NVTX_PROFILER_REGISTER_ONLY=0"]
+        flags.append("--capture-range-end=stop")
         if plan.gpu:  # too costly for a whole run
             flags.append("--cuda-graph-trace=node")
     if plan.memory and plan.gpu:
@@ -177,6 +196,8 @@ def _choose_flags(job: Job) -> list[str]:
     flags, known = _list_wanted_flags(job), nsys.list_flags(_tool_of(job), "profile")
     if known and "--capture-range-end" not in known:
         flags.append("--kill=none")
+    if "--discard-environment" in known:
+        flags.append("--discard-environment=true")
     theirs = set(map(_name_flag, job.backend_arguments))
     ours = [flag for flag in flags if _name_flag(flag) in known or not known]
     return [*(flag for flag in ours if _name_flag(flag) not in theirs), *job.backend_arguments]
@@ -196,12 +217,11 @@ def _split(job: Job) -> tuple[list[str], list[str]]:
 
 
 def _name_flag(word: str) -> str:
-    name = word.partition("=")[0]
-    return _SHORT_FLAGS.get(name, name)
+    return _SHORT_FLAGS.get(word[:2], word.partition("=")[0])
 
 
 def _name_output(job: Job, folder: Path) -> str:
-    return "--output=" + str(folder / job.names.profile.name).replace("%", "%%")
+    return "--output=" + str(folder / f"{job.names.stem}{REPORT_SUFFIX}").replace("%", "%%")
 
 
 def _name_session(folder: Path) -> str:
@@ -234,10 +254,10 @@ def _explain_write_failure(folder: Path, log: str) -> str:
     return disks.explain_full(folder.parent) if nsys.NO_ROOM.search(log) else "It says why above."
 
 
-def _explain_import(job: Job, capture: Path) -> str:
+def _explain_import(tool: Path | None, capture: Path) -> str:
     if capture.suffix != ".qdstrm":
         return ""
-    importer = nsys.find_importer(_tool_of(job))
+    importer = tool and nsys.find_importer(tool)
     command = shlex.join(map(str, [importer or "QdstrmImporter", "-i", capture]))
     where = "" if importer else ", from a full install of the same Nsight Systems"
     return f"To make a report of it, run `{command}`{where}."

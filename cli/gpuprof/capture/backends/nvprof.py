@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 from pathlib import Path
 
 from gpuprof.capture.backends.base import Backend, Needs, UnsuitableError
@@ -9,6 +10,7 @@ from gpuprof.capture.job import Job, Outcome, Recording
 from gpuprof.errors import GpuprofError
 from gpuprof.protocol.status import Status
 from gpuprof.system import gpus, tools
+from gpuprof.system.cleaning import clean_nvprof_profile
 
 _CAUSES = {
     "unable to locate cuda driver": "this machine has no CUDA driver. Use --backend torch or "
@@ -25,6 +27,7 @@ _CAUSES = {
 class Nvprof(Backend):
     name = title = "nvprof"
     suffixes = (".nvvp", ".nvprof", ".prof", ".sql")
+    secrets = "the command line"
     is_external = saves_at_exit = always_traces_gpu = True
 
     def choose_tool(self, needs: Needs, *, asked_for: bool) -> Path:
@@ -89,7 +92,7 @@ class Nvprof(Backend):
         for path in sorted(folder.glob(f"*{job.names.suffix}")):
             pid = re.search(r"\.pid(\d+)\.\w+$", path.name)
             owner = known.get(int(pid[1]), Status(pid=int(pid[1]))) if pid else None
-            found.append(Recording(path, job.names.suffix, owner))
+            found.append(Recording(path, job.names.suffix, owner, is_raw=True))
         if found:
             return found
         for sign, cause in _CAUSES.items():
@@ -103,6 +106,12 @@ class Nvprof(Backend):
                 cause = "It cannot look up counters on a machine with no CUDA driver."
             raise GpuprofError(f"nvprof recorded nothing, and did not start the program. {cause}")
         return []
+
+    def clean(self, tool: Path | None, profile: Path, folder: Path) -> Path:
+        """A copy is cleaned, since a failure halfway would spoil it."""
+        draft = Path(shutil.copyfile(profile, folder / "profile.draft"))
+        clean_nvprof_profile(draft)
+        return draft.replace(profile)
 
 
 BACKEND = Nvprof()

@@ -10,6 +10,7 @@ from gpuprof.readers.logs.nvprof_sections import Log, Section
 from gpuprof.readers.logs.records import Record, Records, counter, gpu_work, memory_kind
 from gpuprof.readers.logs.sheet import Row, Sheet, bounded, in_bytes
 from gpuprof.readers.source import BadProfileError, Source
+from gpuprof.system.secrets import name_program
 from gpuprof.trace import names
 from gpuprof.trace.model import BLOCK, GRID, Notice, Part, Trace
 from gpuprof.wording import counted
@@ -104,7 +105,7 @@ def _is_rough(sheet: Sheet) -> bool:
 def _read_banners(log: Log, records: Records) -> None:
     for pid, text in log.banners:
         if text.startswith("Profiling application: "):
-            records.process_names[pid] = text.partition(": ")[2]
+            records.process_names[pid] = name_program(text.partition(": ")[2])
         elif text.startswith(("Warning: ", "Error: ")):
             records.diagnostics.append(text.partition(": ")[2])
 

@@ -28,12 +28,15 @@ _SCHEMA = protobuf.Schema(
     Block={
         1: "uint32 sources",
         2: "uint32 results",
+        3: "Session session",
         4: "Strings table",
         5: "uint32 size",
         7: "uint32 ranges",
         8: "uint32 lists",
         9: "uint32 graphs",
     },
+    Session={9: "Executable executable", 11: "bytes command_line"},
+    Executable={3: "bytes arguments", 4: "bytes environment"},
     Strings={1: "repeated bytes strings"},
     Result={
         5: "bytes mangled",
@@ -88,6 +91,24 @@ def read(source: Source, parts: Part) -> Trace:
         .noting(Notice("unreadable", skipped["damaged"], damaged, loss=True))
         .noting(Notice("replayed-ranges", skipped["whole"], whole, loss=True))
     )
+
+
+def drop_command_lines(source: Source) -> Iterator[bytes | memoryview]:
+    """The report without command lines and environments. Protobuf keeps the fields unknown here."""
+    data = memoryview(b"".join(source.chunks()))
+    try:
+        blocks = _skip_header(data, source)
+        yield data[: len(data) - len(blocks)]
+        for block, payload in _split_blocks(blocks):
+            if block.session.HasField("executable"):
+                block.session.executable.ClearField("arguments")
+                block.session.executable.ClearField("environment")
+            if block.HasField("session"):
+                block.session.ClearField("command_line")
+            header = block.SerializeToString()
+            yield from (_LENGTH.pack(len(header)), header, payload)
+    except EOFError as error:
+        raise BadProfileError(source, "is cut short.") from error
 
 
 def _skip_header(data: memoryview, source: Source) -> memoryview:

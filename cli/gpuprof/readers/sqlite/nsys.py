@@ -1,6 +1,6 @@
 """The SQLite exports of Nsight Systems.
 
-An export holds the profiled program's environment. Nothing here reads those tables or rows.
+An export that gpuprof did not make holds the environment. Nothing here reads those tables or rows.
 """
 
 import re

@@ -14,6 +14,7 @@ from gpuprof.readers.sqlite.database import UNNAMED, Database, Strings
 from gpuprof.readers.sqlite.waits import read_waits
 from gpuprof.system import memory
 from gpuprof.system.lenient import Count, Integer
+from gpuprof.system.secrets import name_program
 from gpuprof.trace import names
 from gpuprof.trace.model import (
     ACTIVITIES,
@@ -182,7 +183,7 @@ def _object_names(
         "kind", pid=_word("owner", 0), tid=_word("owner", 1), name=strings.names(named["name"])
     ).rows()
     return (
-        {pid: name for kind, pid, _, name in rows if kind == _PROCESS},
+        {pid: name_program(name) for kind, pid, _, name in rows if kind == _PROCESS},
         {(pid, tid): name for kind, pid, tid, name in rows if kind == _THREAD},
     )
 
