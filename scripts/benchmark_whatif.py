@@ -19,10 +19,11 @@ from typing import Any
 
 import gpuprof
 from gpuprof import readers, units
-from gpuprof.analysis.replay.changes import Changes
-from gpuprof.analysis.replay.graph import LONG_NS, Kind, find_usual_latencies, is_latency
-from gpuprof.analysis.replay.job import Job
-from gpuprof.analysis.replay.sample import take_samples
+from gpuprof.measure.pace import Pace
+from gpuprof.replay.changes import Changes
+from gpuprof.replay.graph import LONG_NS, Kind, find_usual_latencies, is_latency
+from gpuprof.replay.replayer import Replayer
+from gpuprof.replay.sample import take_samples
 from gpuprof.system.tools import find_tool
 from gpuprof.trace.arrays import np
 from gpuprof.trace.index import Index
@@ -112,7 +113,8 @@ def replay_corpus() -> Iterator[Row]:
     for path in sorted(CORPUS.glob("*/*")):
         with suppress(gpuprof.GpuprofError):
             answer = gpuprof.load(path).whatif()
-            job = Job(take_samples(add_steps(Index(readers.read(path, cache=True))), 1 << 30))
+            index = add_steps(Index(readers.read(path, cache=True)))
+            job = Replayer(take_samples(index, index.steady_steps, 1 << 30), Pace([]))
             adds_up = sum(part.ns for part in answer.critical_path) == answer.baseline_ns
             exact += adds_up and not job.replay(Changes()).replay.moved.any()
             errors.append(abs(replay_with_medians(job) / max(job.baseline_ns, 1) - 1))
@@ -121,7 +123,7 @@ def replay_corpus() -> Iterator[Row]:
     yield str(len(errors)), str(exact), str(close), f"{max(errors):.1%}"
 
 
-def replay_with_medians(job: Job) -> int:
+def replay_with_medians(job: Replayer) -> int:
     edges = job.ranks.edges[np.arange(job.ranks.first_edges[-1])]
     held_up = edges[edges.slack == 0]
     usual = find_usual_latencies(held_up.kind, held_up.delay)[edges.kind]

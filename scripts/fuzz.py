@@ -1,12 +1,16 @@
 """Feed the parsers damaged files, looking for anything but a result or a clear error.
 
     python scripts/fuzz.py SECONDS SAMPLE...
+    python scripts/fuzz.py cells
 
 Each sample is mutated for SECONDS. Inputs that crash, or take too long, are saved as fuzz-*.
+`cells` runs every command on each file that the tests of wrong values make, one cell at a time.
 """
 
 import gzip
+import os
 import random
+import subprocess
 import sys
 import tempfile
 import time
@@ -86,7 +90,18 @@ def fuzz(sample: Path, seconds: float, path: Path) -> set[str]:
     return faults
 
 
+def sweep_cells(folder: Path) -> None:
+    tests = [str(Path(__file__).with_name("test")), "tests/readers/test_values.py"]
+    subprocess.run(tests, env=os.environ | {"GPUPROF_TESTS_KEEP": str(folder)}, check=True)
+    for path in (paths := sorted(folder.iterdir())):
+        with suppress(GpuprofError):
+            exercise(path, is_config=False)
+    print(f"{len(paths)} files, no faults")
+
+
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder:
+        if sys.argv[1:] == ["cells"]:
+            sweep_cells(Path(folder))
         found = [fuzz(Path(s), float(sys.argv[1]), Path(folder) / "input") for s in sys.argv[2:]]
     sys.exit(any(found))

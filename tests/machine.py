@@ -38,9 +38,8 @@ class Machine:
             self.ends.append(max(self.now, self.latest))
         return self
 
-    @property
-    def step_ns(self):
-        return (self.ends[-1] - self.ends[0]) / (len(self.ends) - 1)
+    def measure_step(self, first):
+        return (self.ends[-1] - [0, *self.ends][first]) / (len(self.ends) - first)
 
     def trace(self, **facts):
         return replace(make_trace(*self.events, **facts), waits=from_rows(WAITS, self.waits))

@@ -22,6 +22,11 @@ COMMANDS = {
     "analyze-cpu": "analyze cpu.json",
     "analyze-devices": "analyze devices.json --step 2:",
     "analyze-ranks": "analyze rank0.json rank1.json",
+    "analyze-pause": "analyze pause.json",
+    "whatif": "whatif gpu.json",
+    "whatif-ranks": "whatif rank0.json rank1.json --without stragglers --faster gemm=2",
+    "roofline": "roofline gpu.json --peak-flops 100 --peak-bandwidth 1000",
+    "memory": "memory gpu.json",
     "diff": "diff gpu.json rank1.json",
     "diff-cpu-totals": "diff cpu.json short.json",
 }
@@ -93,15 +98,18 @@ class Job:
         self.record(f"ProfilerStep#{index}", "user_annotation", start)
 
 
-def simulate(path, seed, *, steps=6, loading=900, length=200, gpu=True, devices=1, **metadata):
+def simulate(
+    path, seed, *, pause_at=None, steps=6, loading=900, length=200, gpu=True, devices=1, **metadata
+):
     job = Job(seed, gpu=gpu, devices=devices)
     for index in range(steps):
-        job.step(index, loading, length)
+        job.step(index, loading + 20_000 * (index == pause_at), length)
     return chrome_file(job.events, path, deviceProperties=A100, schemaVersion=1, **metadata)
 
 
 def write_inputs():
     simulate("gpu.json", 1)
+    simulate("pause.json", 1, pause_at=3)
     simulate("cpu.json", 2, gpu=False)
     simulate("short.json", 3, gpu=False, steps=2)
     simulate("devices.json", 4, devices=2, loading=20, length=20)

@@ -2,6 +2,7 @@
 
 import csv
 import json
+import re
 import shutil
 import subprocess
 from collections import Counter
@@ -11,8 +12,10 @@ import numpy as np
 import pytest
 from click.testing import CliRunner
 
-from gpuprof.analysis.breakdown import PARTS
+import gpuprof
+from gpuprof import units
 from gpuprof.commands.main import cli
+from gpuprof.measure.breakdown import PARTS
 from gpuprof.trace.names import api_name
 from support import EXPECTED, as_json, invoke, tables
 
@@ -245,9 +248,31 @@ def test_sampled_ranks_are_paired_by_collectives_that_end_together(corpus):
 
 def test_an_estimate_under_a_recurring_range_is_of_its_own_work(corpus):
     found = as_json("analyze", corpus / "pytorch/cnn-train-ns.json.gz", "--range", "aten::conv2d")
-    assert found["findings"][0]["lost_ns"] == pytest.approx(83.08e6 / 2, rel=0.001)
+    assert found["findings"][0]["lost_ns"] == pytest.approx(83.08e6, rel=0.001)
 
 
-def test_building_a_graph_is_warm_up(corpus, nsys):
-    findings = as_json("analyze", corpus / "nsys/graph-node.nsys-rep")["findings"]
-    assert [finding["id"] for finding in findings] == ["warm-up"]
+def test_building_a_graph_is_set_up(corpus, nsys):
+    assert as_json("analyze", corpus / "nsys/graph-node.nsys-rep")["findings"] == []
+
+
+@pytest.mark.parametrize("folder", ["nsys", "nvprof", "pairs", "pytorch", "steps"])
+def test_every_command_agrees_on_the_step_and_no_gain_exceeds_it(corpus, nsys, folder):
+    checked = 0
+    for path in sorted((corpus / folder).iterdir()):
+        try:
+            profile = gpuprof.load(path)
+            found = profile.analyze() if profile.steps.height else None
+        except gpuprof.GpuprofError:
+            continue
+        if found:
+            step, answer, checked = found.step_time.mean_ns, profile.whatif(), checked + 1
+            assert answer.baseline_ns == round(step), path.name
+            page = profile.report("page.html", baseline=profile, force=True).path.read_text()
+            shown = units.duration(step)
+            assert f"{shown} to {shown}" in page, path.name  # as `diff` has it
+            assert re.search(rf">{shown} (on average|\(1 )", page), path.name
+            predicted = [f.predicted_step_ns for f in found.findings if f.gain_ns is not None]
+            predicted += [scenario.predicted_ns for scenario in answer.scenarios]
+            assert all(0 < ns <= answer.baseline_ns for ns in predicted), path.name
+            assert all(f.prediction for f in found.findings if f.lost_ns), path.name
+    assert checked

@@ -41,13 +41,13 @@ def test_a_format_and_a_back_end():
 def test_a_table_a_section_and_a_finding():
     path = chrome_file(
         [
-            event("cudaMemsetAsync", 0, 1, "cuda_runtime", correlation=1),
-            event("Memset (Device)", 2, 30, "gpu_memset", 0, 7, correlation=1),
+            event("cudaLaunchKernel", 0, 1, "cuda_runtime", correlation=1),
+            event("FillFunctor", 2, 30, "kernel", 0, 7, correlation=1),
         ]
     )
     (row,) = ask("summary", path, "--table", "streams")["tables"]["streams"]
     assert (row["name"], row["total_ns"]) == ("stream 7", 30_000)
     found = ask("analyze", path)
     assert found["launches"] == 1
-    assert "memsets" in [finding["id"] for finding in found["findings"]]
+    assert "fills" in [finding["id"] for finding in found["findings"]]
     assert "1 in all" in spawn("analyze", path).stdout

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import importlib
 
+from gpuprof.version import VERSION
+
 TYPE_CHECKING = False  # every profiled Python imports this file, and `typing` is slow to load
 if TYPE_CHECKING:
     from gpuprof.agent.annotations import annotate
@@ -17,7 +19,7 @@ if TYPE_CHECKING:
     from gpuprof.api.whatif import Prediction
     from gpuprof.errors import GpuprofError
 
-__version__ = "0.1.0"
+__version__ = VERSION
 __all__ = [
     "Analysis",
     "Comparison",

@@ -1,7 +1,49 @@
 """Small helpers for messages."""
 
 import shlex
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+
+_is_for_python = ContextVar("is_for_python", default=False)
+# Where an option's twin in Python is not just an argument of the same name.
+_IN_PYTHON = {
+    **dict.fromkeys(
+        ("--step, --range and --device", "--step A:B, --range NAME or --device N"), "select()"
+    ),
+    "--step A:B": "load(lazy=True).select(step=(A, B))",
+    "--step-marker": "select(step_marker=...)",
+    "--device": "select(device=...)",
+    **{f"--{name}": f"{name}=True" for name in ("graphs", "strict", "force", "shapes")},
+    "--full": "render(full=True)",
+    "--no-fold": "fold=False",
+    "--format json": "to_dict()",
+    "--whole": "warmup=0",
+    "-o": "output=",
+    **dict.fromkeys(("summary", "summary --format csv"), "summary()"),
+    "summary --table ranges": 'summary(tables=["ranges"])',
+    "summary --table gpu": 'load(lazy=True).summary(tables=["gpu"])',
+}
+
+
+@contextmanager
+def speaking_python() -> Iterator[None]:
+    """Messages that are made meanwhile name arguments and methods, not options and commands."""
+    token = _is_for_python.set(True)
+    try:
+        yield
+    finally:
+        _is_for_python.reset(token)
+
+
+def spell(term: str) -> str:
+    """An option or a command, as the reader of a message would write it."""
+    if not _is_for_python.get():
+        return term if term.startswith("-") else f"`gpuprof {term}`"
+    option, _, value = term.partition(" ")
+    argument = f"{option.lstrip('-').replace('-', '_')}={value}"
+    return _IN_PYTHON.get(term) or (f"render(rows={value})" if option == "--top" else argument)
 
 
 def counted(count: int, noun: str, plural: str = "") -> str:
@@ -16,3 +58,13 @@ def first_few(items: Sequence[object], count: int = 3) -> str:
 def quote_command(*words: str) -> str:
     """A gpuprof command that can be pasted into a shell as it stands."""
     return f"`{shlex.join(['gpuprof', *words])}`"
+
+
+def list_shares(times: Mapping[str, int]) -> str:
+    """The largest few."""
+    shares = {name: ns / (sum(times.values()) or 1) for name, ns in Counter(times).most_common()}
+    return ", ".join([f"{name} {share:.0%}" for name, share in shares.items() if share >= 0.01][:4])
+
+
+def list_ranks(ranks: Sequence[int]) -> str:
+    return f"rank{'s' if len(ranks) > 1 else ''} {first_few(ranks, 8)}"

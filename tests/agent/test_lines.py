@@ -42,8 +42,7 @@ def capture(fault, model=None, **options):
 
 
 def find_first(analysis):
-    """A busy machine can make any first step look like warm-up."""
-    return next(finding for finding in analysis.findings if finding.id != "warm-up")
+    return analysis.findings[0]
 
 
 def read_mark(source):

@@ -52,7 +52,8 @@ def test_what_precedes_the_steps_gets_one_line_and_no_finding():
     found = analyse(*before, *repeat(compute))
     assert (found.findings, found.budget[0].outside_ns) == ([], 500 * MS)
     assert found.devices[0].span_ns == 540 * MS
-    assert "500.0 ms before or after the steps, with 1.000 ms of GPU work" in str(found)
+    assert found.set_up_ns == 500 * MS
+    assert "500.0 ms. It is paid once" in str(found)
 
 
 def test_selecting_every_step_changes_no_finding():
@@ -76,7 +77,10 @@ def test_time_between_the_step_ranges_is_not_blamed_on_the_last_wait():
         return [*compute(start, 6), call(start + 1, start + 6 * MS, "cudaDeviceSynchronize")]
 
     found = analyse(*repeat(step, name="step {}", kind="range", length=6))
-    assert per_step(found) == {"between-steps": 3}  # three pauses of 4 ms, among four steps
+    assert per_step(found) == {"between-steps": 4}
+    assert (
+        found.step_time.mean_ns == 10 * MS
+    )  # the first has no pause before it, so it is not whole
 
 
 def test_the_profilers_own_overhead_is_not_the_programs():
@@ -108,12 +112,34 @@ def test_recording_a_graph_is_set_up():
     found = analyse(
         *compute(0, 1), *edges, span(2 * MS, 8 * MS, "aten::mm", "op"), *compute(9 * MS)
     )
-    assert [(f.id, f.lost_ns) for f in found.findings] == [("warm-up", 8 * MS)]
+    assert (found.findings, found.set_up_ns) == ([], 8 * MS)
 
 
 def test_tf32_work_draws_advice_to_use_bfloat16():
     events = repeat(lambda t: launched(t, t, t + 10 * MS, "cutlass_80_tensorop_s1688gemm_64x64"))
-    assert per_step(analyse(*events, devices={0: Device("A100", (8, 0))})) == {"tf32": 5}
+    (known,) = analyse(*events, devices={0: Device("A100-SXM4-80GB", (8, 0))}).findings
+    assert (known.id, known.per_step_ns, known.gain_ns) == ("tf32", 10 * MS, 5 * MS)
+    (unknown,) = analyse(*events, devices={0: Device("Z1", (8, 0))}).findings
+    assert (unknown.gain_ns, "peaks are not known" in unknown.prediction) == (None, True)
+
+
+def test_a_product_that_memory_limits_gains_only_from_its_halved_bytes():
+    def step(start):
+        inputs = {"shapes": "[[1000000, 64], [64, 1]]", "dtypes": '["float", "float"]'}
+        product = launched(start + 1, start + 1, start + 400_001, "ampere_sgemm_32x32")
+        return [
+            span(start, start + 2, "aten::mm", "op", **inputs),
+            *product,
+            call(start + 2, start + 400_001, "cudaDeviceSynchronize"),
+        ]
+
+    starts = range(0, 1_600_004, 400_001)
+    steps = [span(t, t + 2, f"ProfilerStep#{t}", "step") for t in starts]
+    found = analyse(
+        *steps, *(e for t in starts for e in step(t)), devices={0: Device("A100-SXM4-80GB", (8, 0))}
+    )
+    # 130 MB fewer at 60% of 2,039 GB/s. The ratio of the two peaks would have made it 375 us.
+    assert found.findings[0].gain_ns == pytest.approx(106_300, rel=0.001)
 
 
 @pytest.mark.parametrize(("operator", "trains"), [("aten::mm", False), ("MmBackward0", True)])
@@ -228,8 +254,9 @@ def test_an_all_to_all_does_not_turn_other_sends_into_collectives():
     assert per_step(analyse(*repeat(step))) == {"pipeline-bubble": 4, "exposed-communication": 1}
 
 
-def test_an_operators_slow_first_call_is_warm_up():
+def test_an_operators_slow_first_call_is_set_up():
     calls = [span(MS, 61 * MS, "aten::bmm", "op")]
     calls += [span((62 + n) * MS, (62 + n) * MS + 1000, "aten::bmm", "op") for n in range(5)]
     found = analyse(*calls, *compute(0, 1), *compute(61 * MS, 9))
-    assert [finding.id for finding in found.findings] == ["warm-up"]
+    assert (found.findings, found.set_up_ns) == ([], 60 * MS)
+    assert "100% of the time, set-up aside" in found.verdict

@@ -8,7 +8,7 @@ from gpuprof.trace.model import Device
 
 US, MS = 1000, 1_000_000
 NCCL = "ncclDevKernel_AllReduce"
-IDLE_IDS = {"data-loading", "launch-bound", "host-sync", "host-work", "allocation", "warm-up"}
+IDLE_IDS = {"data-loading", "launch-bound", "host-sync", "host-work", "allocation"}
 
 
 def analysed(*events, **facts):
@@ -120,18 +120,23 @@ def test_many_short_gaps_are_launch_bound():
 
 
 @pytest.mark.parametrize(
-    ("name", "found"), [("cudaMalloc", "allocation"), ("cuModuleLoadData", "warm-up")]
+    ("name", "found"), [("cudaMalloc", {"allocation": 10 * MS}), ("cuModuleLoadData", {})]
 )
 def test_idle_in_an_api_call(name, found):
-    assert lost(*around(call(10 * MS, 20 * MS, name))) == {found: 10 * MS}
+    assert lost(*around(call(10 * MS, 20 * MS, name))) == found
 
 
-def test_a_slow_first_step_is_warm_up_and_claims_its_own_idle_time():
+def test_a_slow_first_step_is_set_up_and_in_no_finding():
     events = [span(0, 30 * MS, "ProfilerStep#0", "step"), *around(span(10 * MS, 20 * MS, "data"))]
     for index, start in enumerate(range(30 * MS, 60 * MS, 10 * MS), start=1):
         step = span(start, start + MS, f"ProfilerStep#{index}", "step")
         events += [step, *launched(start, start, start + 10 * MS)]
-    assert lost(*events) == {"warm-up": 20 * MS}
+    found = analysed(*events)
+    assert (found["findings"], found["set_up_ns"], found["step_time"]["mean_ns"]) == (
+        [],
+        30 * MS,
+        10 * MS,
+    )
 
 
 @pytest.mark.parametrize(
@@ -163,7 +168,7 @@ def test_only_large_pageable_copies_draw_advice_to_pin(memory, size, found):
 )
 def test_tensor_cores_are_advised_only_where_they_exist_and_would_help(device, name, advised):
     findings = analysed(kernel(0, 100, name), devices={0: device})["findings"]
-    assert [(f["id"], f["estimate"]) for f in findings] == [("no-tensor-cores", True)] * advised
+    assert [(f["id"], f["lost_ns"]) for f in findings] == [("no-tensor-cores", 100)] * advised
 
 
 def test_layout_conversion_and_exposed_communication_rank_by_time():

@@ -1,7 +1,7 @@
 import pytest
 
 from builders import chrome_file, event
-from gpuprof.analysis.folding import fold_names
+from gpuprof.measure.folding import fold_names
 from support import as_json, invoke, tables
 
 

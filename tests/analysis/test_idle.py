@@ -2,7 +2,7 @@
 
 import gpuprof
 from builders import chrome_file, event
-from gpuprof.analysis import idle
+from gpuprof.measure import idle
 from gpuprof.trace.events import Events
 
 STEPS = 200

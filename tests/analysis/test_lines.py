@@ -96,6 +96,6 @@ def test_a_trace_without_lines_says_how_to_get_them():
 
 
 def test_the_critical_path_adds_up_by_line():
-    found = gpuprof.load(make_trace()).whatif()
+    found = gpuprof.load(make_trace()).select(step=1).whatif()
     assert sum(share.ns for share in found.by_line) == found.predicted_ns
     assert found.by_line[0].name == "train.py:30 in log"

@@ -20,7 +20,7 @@ def test_merged_files_give_the_statistics_of_one_long_file(files):
 
 
 def test_past_the_bound_only_medians_are_rounded_and_a_warning_says_so(monkeypatch):
-    monkeypatch.setattr("gpuprof.analysis.tables.medians.EXACT_ROWS", 2)
+    monkeypatch.setattr("gpuprof.tables.medians.EXACT_ROWS", 2)
     lengths = [100_001, 123_456, 900_009]
     whole = Profile([trace_of([("a", n)]) for n in lengths]).summary(tables=["gpu"])
     (row,) = whole["gpu"].to_dicts()

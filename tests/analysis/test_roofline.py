@@ -11,10 +11,10 @@ from torch.utils.flop_counter import FlopCounterMode
 
 import gpuprof
 from builders import chrome_file, event, launched, make_trace, nsys_file, span
-from gpuprof.analysis.roofline import peaks
-from gpuprof.analysis.roofline.arguments import Arguments
-from gpuprof.analysis.roofline.attention import count_attention
-from gpuprof.analysis.roofline.calls import MATRIX_OPERATORS
+from gpuprof.roofline import peaks
+from gpuprof.roofline.arguments import Arguments
+from gpuprof.roofline.attention import count_attention
+from gpuprof.roofline.calls import MATRIX_OPERATORS
 from gpuprof.trace.model import Device
 from support import as_json, error, invoke
 
@@ -40,7 +40,7 @@ def trace_of(*operators, gpu=H100, path="trace.json"):
         events.append(event("cudaLaunchKernel", start, 0.001, "cuda_runtime", **link))
         events.append(event(kernel, max(now, start), us, "kernel", pid=0, tid=7, **link))
         now += us
-    events.append(event("ProfilerStep#0", 100, now - 100, "user_annotation"))
+    events.append(event("ProfilerStep#0", 100, 2, "user_annotation"))
     return chrome_file(events, path, deviceProperties=[gpu])
 
 
@@ -255,7 +255,7 @@ def test_findings_name_an_unaligned_dimension_and_a_chain():
     chain = [operator(name, size, 30, kernel="elementwise") for name in ("neg", "exp", "relu")]
     path = trace_of(product(4096, 4096, 4097, us=1000), *chain, product(4096, 4096, 4096, us=200))
     slow, unfused = as_json("analyze", path)["findings"]
-    assert (slow["id"], unfused["id"], unfused["lost_ns"]) == ("below-peak", "unfused", 60_000)
+    assert (slow["id"], unfused["id"], unfused["lost_ns"]) == ("below-peak", "unfused", 90_000)
     assert "4097 is not a multiple of 8" in slow["evidence"]
     assert "neg, exp, relu" in unfused["evidence"]
     assert not as_json("analyze", trace_of(product(4096, 4096, 4096, us=200), chain[0]))["findings"]
@@ -333,11 +333,13 @@ def test_real_traces_account_for_all_gpu_time_and_doubt_what_is_above_a_peak(cor
 
 def test_fusing_gains_nothing_from_repeats_and_still_reads_second_inputs():
     def gains(*names):
-        calls = (operator(name, [[4000, 4000]] * 2, 30, kernel="elementwise") for name in names)
-        return [found["lost_ns"] for found in as_json("analyze", trace_of(*calls))["findings"]]
+        calls = [operator(name, [[4000, 4000]] * 2, 30, kernel="elementwise") for name in names]
+        return [found["gain_ns"] for found in as_json("analyze", trace_of(*calls))["findings"]]
 
     assert gains(*["add_"] * 4) == []
-    assert gains("add", "mul", "add", "mul") == [60_000]  # five inputs and a result, of twelve
+    assert gains("add", "mul", "add", "mul") == [
+        pytest.approx(60_000, abs=50)
+    ]  # five inputs and a result, of twelve
 
 
 def test_a_compiled_kernel_may_work_in_place_so_its_bytes_are_a_floor():
@@ -363,4 +365,4 @@ def test_a_small_call_that_takes_long_is_not_bound_by_latency():
     path = trace_of(product(64, 64, 64, us=100))
     assert as_json("roofline", path)["rows"][0]["bound"] == "memory"
     (finding,) = as_json("analyze", path)["findings"]
-    assert (finding["id"], finding["lost_ns"]) == ("below-peak", 90_000)
+    assert (finding["id"], finding["lost_ns"]) == ("below-peak", 100_000)

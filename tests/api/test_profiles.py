@@ -163,7 +163,7 @@ def test_a_report_and_its_baseline_can_come_from_pipes():
         os.close(writer)
         ends.append(f"/dev/fd/{reader}")
     invoke("report", ends[1], "--baseline", ends[0], "-o", "r.html")
-    assert "200.0 us to 400.0 us" in Path("r.html").read_text()
+    assert "100.0 us to 200.0 us" in Path("r.html").read_text()
 
 
 @pytest.mark.parametrize("facts", ["p.run.json", "p.rank1.run.json"])

@@ -13,7 +13,7 @@ import psutil
 import pytest
 
 from gpuprof.capture import deaths, explain
-from gpuprof.capture.job import Outcome
+from gpuprof.capture.request import Outcome
 from support import GPUPROF, TWO_RANKS, calls, executable, files, logged, spawn, started, wait_until
 from user_scripts import HEAD, TRAIN, long_job, script, training
 

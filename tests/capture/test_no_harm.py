@@ -33,7 +33,7 @@ def run(*flags, arguments=(), status=0, **changes):
 @pytest.fixture
 def secrets_all_around(monkeypatch):
     monkeypatch.setenv("MADE_UP", SECRET)
-    with subprocess.Popen([shutil.which("sleep"), "600"], env={"ALONE": SECRET}) as bystander:
+    with subprocess.Popen([shutil.which("sleep"), "600"], env={"a:b c": SECRET}) as bystander:
         yield
         bystander.kill()
 
@@ -163,11 +163,18 @@ def test_what_dead_commands_left_is_cleared():
         (folder := Path(f".gpuprof-{name}")).mkdir()
         if owner:
             owner.sign(folder)
-    Path(".gpuprof-old.lock").touch()
-    for path in [*Path().glob(".*old*"), *Path().glob(".*old/*")]:
+    Path(f".gpuprof-{'0' * 16}.lock").touch()
+    Path(".gpuprof-old-results").mkdir()
+    Path(".gpuprof-old-results/mine.json").touch()
+    for path in [
+        *Path().glob(".*old*"),
+        *Path().glob(".*lock"),
+        *Path().glob(".*old-results/*"),
+        *Path().glob(".*old/*"),
+    ]:
         os.utime(path, (0, time.time() - 86_400))
     spawn("run", "-o", "p.json", "--", "true", status=1)
-    assert files() == [".gpuprof-alive", ".gpuprof-elsewhere"]
+    assert files() == [".gpuprof-alive", ".gpuprof-elsewhere", ".gpuprof-old-results"]
 
 
 @pytest.mark.parametrize("command", [["report"], ["timeline", "--profile_path"]])

@@ -32,7 +32,7 @@ def test_neither_a_slow_first_step_nor_an_empty_last_one_hides_a_slowdown():
             [*events, event("ProfilerStep#5", 2000 + 4 * usual, 1, "user_annotation")], name
         )
     result = invoke("diff", "a.json", "b.json", "--fail-above", 49, status=3)
-    assert "2 slow first steps" in result.stderr
+    assert "2 first steps as set-up" in result.stderr
 
 
 def test_a_change_within_the_noise_is_not_real():
@@ -76,11 +76,11 @@ def test_the_ranks_of_a_job_are_one_run_at_the_pace_of_the_slowest():
     assert (found["before"]["runs"], found["time"]["before_ns"]) == (1, 150_000)
 
 
-def test_under_three_steps_totals_are_compared_and_nothing_fails():
+def test_under_three_steps_there_is_no_estimate_of_noise_and_nothing_fails():
     pair = steps_file([100, 100], "a.json"), steps_file([200, 200], "b.json")
     result = invoke("diff", *pair, "--fail-above", 5, "--format", "markdown")
     assert "no estimate of noise" in result.stdout
-    assert "200.0 us to 400.0 us" in result.stdout
+    assert "100.0 us to 200.0 us" in result.stdout
 
 
 def test_names_match_exactly_then_without_parameters_then_by_base_name():

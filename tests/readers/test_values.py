@@ -2,6 +2,7 @@
 
 import copy
 import csv
+import hashlib
 import io
 import json
 import os
@@ -11,14 +12,16 @@ import sqlite3
 from contextlib import closing
 from pathlib import Path
 
-import msgspec
 import pytest
 
 import builders as b
 import gpuprof
+from gpuprof import readers
+from gpuprof.trace.model import GRID
 from support import as_json, error, tables
 
 WRONG = [None, "", "abc", 1.5, -1.5e300, "#DIV/0!"]
+_LABELS = ["shapes", "stream", *GRID]  # no figure depends on these
 NSYS_TRACE = """\
 Start (ns),Duration (ns),CorrId,GrdX,Bytes (MB),Throughput (MB/s),Device,Strm,Name
 122843100000,2000,1,,0.004,2000.000,Tesla T4 (0),7,[CUDA memcpy Host-to-Device]
@@ -33,20 +36,19 @@ def seed():
 
 
 def read_figures(path):
-    """And whether anything was said against them."""
+    """The Trace, and whether anything was said against it."""
+    if folder := os.environ.get("GPUPROF_TESTS_KEEP"):  # for scripts/fuzz.py
+        Path(folder, hashlib.sha1(path.read_bytes()).hexdigest()).write_bytes(path.read_bytes())
     try:
-        profile = gpuprof.load(path, cache=False)
-        found = {name: table.to_dicts() for name, table in profile.summary().items()}
-        if profile.activities.height:
-            analysis = profile.analyze()
-            found["devices"] = [(d.device, d.busy_ns, d.span_ns) for d in analysis.devices]
-            found["ranks"] = [rank.rank for rank in analysis.ranks]
-            found["steps"] = msgspec.to_builtins(analysis.step_time)
-            profile.timeline("t.json", force=True)
+        trace = readers.read(path, cache=False)
     except gpuprof.GpuprofError as refusal:
         assert str(refusal).startswith(str(path))
         return None, True
-    return found, bool(profile.warnings)
+    found = {
+        name: getattr(trace, name).drop(_LABELS, strict=False).to_dicts()
+        for name in ("activities", "calls", "spans", "paging", "totals")
+    }
+    return found | {"rank": trace.rank}, bool(trace.warnings)
 
 
 def agrees(found, right):

@@ -38,6 +38,12 @@ def test_no_part_of_a_secret_is_kept(arguments, secret):
         ("t --api-keys 1 2 --epochs 3", "t --api-keys *** *** --epochs 3"),
         ("t db.password=5678 --pin=1234", "t db.password=*** --pin=***"),
         ("t --token . --secret=true", "t --token *** --secret=***"),
+        ("t -epochs 3 -password 1234 --l2norm 1", "t -epochs 3 -password *** --l2norm 1"),
+        (
+            "t --token-value 1 --db-pass2 2 --key --Hunter2",
+            "t --token-value *** --db-pass2 *** --key ***",
+        ),
+        ("python t.py -m horse", "python *** -m ***"),
         ("t log.api_key 1234", "t *** ***"),
     ],
 )
@@ -64,6 +70,8 @@ def test_a_shells_command_names_the_files_by_its_script_alone():
     [
         ('login(token="swordfish")', 'login(token="***")'),
         ("upload(model, 'hf_Zx81Qw7LmN3p')", "upload(model, '***')"),
+        ("post('''it's sk-Zx81Qw7''', x)", "post('''it's ***''', x)"),
+        ("sk-ABCD1234efgh5678", "***"),
         ('connect("postgres://bob:swordfish@db")', 'connect("***")'),
         ("push(x)  # use Zx81Qw7LmN3p here", "push(x)  # use *** here"),
         ('get(url, headers={"Authorization": "Token abc', 'get(url, headers={"***": "***'),

@@ -1,4 +1,4 @@
-from builders import kernel, launched, make_trace, span
+from builders import call, kernel, launched, make_trace, span
 from gpuprof.api.profiles import Profile
 
 
@@ -57,8 +57,97 @@ def test_prefill_is_apart_from_decode_and_is_not_warm_up():
     stages = [(stage.kind, stage.mean_ns, stage.per_token_ns) for stage in found.inference]
     assert stages == [("prefill", 80, None), ("decode", 10, 10)]
     assert (found.findings, found.warnings, found.step_time.outliers) == ([], [], [])
-    assert "median 10 ns but mean 24 ns" in str(found)
+    assert "24 ns on average" in str(found) and "median 10 ns" in str(found)
 
 
 def test_a_capture_that_skipped_prefill_says_so():
     assert "skipped prefill" in serve(*[("step[DECODE bs=8]", 10)] * 3).warnings[0]
+
+
+US, MS = 1000, 1_000_000
+LAYER = ["norm", "qkv", "attention", "mlp"]
+PASS = ["embedding", *LAYER * 6, "head", "loss"]
+
+
+def launch_all(*passes, start=0, gap=0):
+    """A kernel of 1 ms for each name, with a pause before each pass."""
+    events, now = [], start
+    for names in passes:
+        now += gap
+        for name in names:
+            events += launched(now, now, now := now + MS, name)
+    return events
+
+
+def test_steps_are_found_from_what_repeats_and_a_layer_is_not_one():
+    assert durations(*launch_all(*[PASS] * 5)) == [27 * MS] * 5
+    assert durations(*launch_all(PASS)) == []
+
+
+def test_passes_in_which_no_kernel_runs_only_once():
+    names = [*["in"] * 2, *LAYER * 6, *["out"] * 2]
+    assert durations(*launch_all(*[names] * 5)) == [28 * MS] * 5
+
+
+def test_decoding_has_steps_although_its_kernels_change():
+    tokens = [["embed", *["norm", f"gemv_{n // 2}", "mlp"] * 3, "head", "argmax"] for n in range(8)]
+    assert analyse(*launch_all(*tokens)).step_time.mean_ns == 12 * MS
+
+
+def test_a_range_around_a_part_of_each_step_is_not_the_step():
+    parts = [span((27 * n + 10) * MS, (27 * n + 27) * MS - 1, "optimizer") for n in range(5)]
+    assert analyse(*launch_all(*[PASS] * 5), *parts).step_time.mean_ns == 27 * MS
+
+
+def test_two_optimizers_that_take_turns_make_one_step():
+    ends = [(8 * n + at) * MS for n in range(6) for at in (4, 8)]
+    updates = [
+        span(end - (1 + n % 2) * MS, end - 1, "Optimizer.step#Adam.step")
+        for n, end in enumerate(ends)
+    ]
+    events = launch_all(*[["g1", "g2", "g3", "adam", "d1", "d2", "adam", "adam"]] * 6)
+    assert analyse(*events, *updates).step_time.mean_ns == 8 * MS
+
+
+def test_uploading_weights_and_a_slow_first_pass_are_set_up():
+    copy = {"kind": "memcpy", "direction": "HtoD", "source_memory": "pageable", "bytes": 1 << 30}
+    upload = [*launched(0, 0, 900 * MS, **copy), call(900 * MS, 990 * MS, "cudaMalloc")]
+    first = [*launch_all(PASS[:3], start=1000 * MS), *launch_all(PASS[3:], start=1500 * MS)]
+    found = analyse(*upload, *first, *launch_all(*[PASS] * 5, start=1524 * MS))
+    assert (found.findings, found.set_up_ns, found.step_time.mean_ns) == ([], 1524 * MS, 27 * MS)
+    assert "100% of the time" in found.verdict
+
+
+def test_the_time_before_the_first_gpu_record_is_not_idle():
+    events = [span(0, 5 * MS, "ProfilerStep#0", "step")]
+    events += [e for n in range(5) for e in launched(n * MS, (400 + n) * MS, (401 + n) * MS)]
+    found = analyse(*events)
+    assert (found.findings, found.step_time.mean_ns) == ([], 5 * MS)
+
+
+def test_whole_graphs_are_work_of_an_unknown_family():
+    graphs = [
+        e
+        for n in range(5)
+        for e in launched(n, 25 * n * MS + 9, 25 * (n + 1) * MS + 9, "graph", kind="graph")
+    ]
+    eager, graphed = Profile([make_trace(*launch_all(*[PASS] * 5))]), Profile([make_trace(*graphs)])
+    assert "recorded whole" in graphed.analyze().verdict
+    change = eager.diff(graphed)
+    assert (change.kernels, change.families, change.kernel_time.after_ns) == ([], [], 25 * MS)
+    assert "recorded whole" in change.warnings[0]
+
+
+def test_a_rank_whose_capture_began_late_is_no_straggler():
+    def make_rank(rank, start):
+        events = [
+            span(start, 20 * MS, "ProfilerStep#0", "step"),
+            *launched(start, start, start + 3 * MS),
+        ]
+        events += launched(start + 1, start + 3 * MS, 12 * MS, "ncclDevKernel_AllReduce")
+        return make_trace(*events, *launched(start + 2, 12 * MS, 20 * MS), rank=rank, epoch_ns=5)
+
+    job = Profile([make_rank(0, 0), make_rank(1, 8 * MS)])
+    found = job.analyze()
+    assert (found.straggler, found.set_up_ns, found.step_time.mean_ns) == (None, 8 * MS, 12 * MS)
+    assert job.whatif(faster={"^k": 2}).baseline_ns == 12 * MS

@@ -1,1 +1,1 @@
-"""Pure functions from indexed traces to typed results."""
+"""The answers to `analyze`, `summary` and `diff`, put together from the layers below."""

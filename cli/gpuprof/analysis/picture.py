@@ -6,7 +6,7 @@ from typing import Any
 
 import polars as pl
 
-from gpuprof.analysis.replay.track import trace_critical_paths
+from gpuprof.replay.track import trace_critical_paths
 from gpuprof.trace import classify, families, intervals
 from gpuprof.trace.arrays import Mask, np
 from gpuprof.trace.events import Events
@@ -46,7 +46,7 @@ def draw_picture(index: Index) -> Picture:
     trace, step, pid = index.trace, None, None
     start, end = trace.extent or (0, 0)
     if trace.steps.height:
-        first = trace.steps.filter(pl.col("pid") == pl.col("pid").min())
+        first = trace.steps.filter("is_steady", pl.col("pid") == pl.col("pid").min())
         median = first.sort(pl.col("end") - pl.col("start"), "index").row(
             first.height // 2, named=True
         )
@@ -93,7 +93,9 @@ def _draw_host(
     frames = []
     for kind, events in kinds.items():
         events = events[is_during(events)]
-        style = np.where(events.matches(classify.DATA_LOADING) & (kind != "call"), "data", kind)
+        style = np.where(
+            events.has_name(classify.is_data_loading) & (kind == "range"), "data", kind
+        )
         depth = events.on_threads.compute(intervals.depths)
         frames.append(
             _to_frame(events, ("pid", "tid"), style).with_columns(kind=pl.lit(kind), depth=depth)

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 
 import polars as pl
 
-from gpuprof.analysis.tables import find_table
-from gpuprof.analysis.tables.base import Grouping, Tally
 from gpuprof.protocol.choices import SORT_COLUMNS
+from gpuprof.tables import find_table
+from gpuprof.tables.base import Grouping, Tally
 from gpuprof.trace.index import Index
 from gpuprof.trace.model import Part
 from gpuprof.trace.selection import select_kernels

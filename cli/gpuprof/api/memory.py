@@ -1,7 +1,7 @@
 """`Profile.memory`, and its result."""
 
-from gpuprof.analysis import memory
-from gpuprof.api.shown import Shown, choose_width, for_python
+from gpuprof import memory
+from gpuprof.api.shown import Shown
 from gpuprof.errors import GpuprofError
 from gpuprof.inputs import Inputs, join_lists
 from gpuprof.inputs.per_file import Task
@@ -17,8 +17,7 @@ class Memory(memory.Memory, Shown, frozen=True):
     def render(
         self, form: str = "table", *, width: int | None = None, top: int | None = None
     ) -> str:
-        width = choose_width(form, width)
-        return for_python(render(self, self.warnings, form, width=width, top=top), form)
+        return self._lay_out(render, form, width, top=top)
 
 
 def measure_memory(inputs: Inputs) -> Memory:

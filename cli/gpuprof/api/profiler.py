@@ -11,20 +11,22 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from gpuprof.api.profiles import Profile, StrPath
-from gpuprof.api.python_terms import check_choice, reword_errors
+from gpuprof.api.shown import check_choice
 from gpuprof.api.timelines import draw_capture
 from gpuprof.capture.config.merging import merged
-from gpuprof.capture.job import Job, Outcome
+from gpuprof.capture.job import Job
 from gpuprof.capture.output_names import OutputNames
 from gpuprof.capture.planning import plan_job
 from gpuprof.capture.program import Program
 from gpuprof.capture.recovery import stage
+from gpuprof.capture.request import Outcome
 from gpuprof.capture.runner import conclude, make_publisher
 from gpuprof.errors import GpuprofError
 from gpuprof.protocol.choices import MODES, SORT_COLUMNS
 from gpuprof.protocol.plan import Plan
 from gpuprof.system.outputs import Staging
 from gpuprof.system.signals import signals_deferred
+from gpuprof.wording import speaking_python
 
 if TYPE_CHECKING:
     from gpuprof.agent.window import Window
@@ -49,7 +51,7 @@ class Profiler(Profile):
         self._ended = True
         self._window.close()
         try:
-            with signals_deferred(), reword_errors():
+            with signals_deferred(), speaking_python():
                 outcome = Outcome([self._window.status], 0, interrupted=failed)
                 capture = conclude(job, make_publisher(job, staging), outcome)
         except GpuprofError:
@@ -90,7 +92,7 @@ def profile(
     wishes = Plan(warmup=warmup, steps=steps or 0, whole=not warmup and not steps, alone=True)
     with ExitStack() as stack:
         target = output or Path(stack.enter_context(tempfile.TemporaryDirectory())) / "profile"
-        job = reword_errors()(plan_job)(
+        job = speaking_python()(plan_job)(
             Program(tuple(sys.orig_argv), "profile", built_in=True),
             replace(wishes, shapes=shapes, stacks=stacks, memory=memory),
             merged([]),
@@ -102,7 +104,7 @@ def profile(
         names = OutputNames.of(Path(target).absolute(), job.backend.suffixes)
         rank = ranks.rank()
         job = replace(job, names=names if rank is None else names.tagged(f"rank{rank}"))
-        with reword_errors():
+        with speaking_python():
             staging = stack.enter_context(stage(job, job.outputs, force=force, warn=warnings.warn))
         plan = replace(job.plan, folder=str(staging.folder))
         profiler = Profiler(stack.enter_context(attach.block(plan)))

@@ -10,19 +10,18 @@ from typing import TYPE_CHECKING, SupportsIndex, TypeVar
 
 import polars as pl
 
-from gpuprof.analysis.tables.base import Grouping
-from gpuprof.api.python_terms import check_choice, in_python_terms, reword_errors
-from gpuprof.api.shown import Written
+from gpuprof.api.shown import Written, check_choice
 from gpuprof.api.summary import Summary, summarise
 from gpuprof.errors import GpuprofError
 from gpuprof.inputs import Inputs
 from gpuprof.inputs.per_file import ReadOptions
 from gpuprof.protocol.choices import SORT_COLUMNS, TABLES, TOLERANCE_PERCENT
+from gpuprof.tables.base import Grouping
 from gpuprof.trace.index import Index
 from gpuprof.trace.model import Trace
 from gpuprof.trace.relations import stack_related
 from gpuprof.trace.selection import Selection
-from gpuprof.wording import first_few
+from gpuprof.wording import first_few, speaking_python
 
 if TYPE_CHECKING:
     from gpuprof.api.memory import Memory
@@ -52,7 +51,7 @@ def load(
     """
     if not paths or not all(isinstance(path, str | os.PathLike) for path in paths):
         raise GpuprofError("load needs files, folders or globs, each as an argument: load(*paths).")
-    with reword_errors():
+    with speaking_python():
         inputs = Inputs.find(
             map(Path, paths), ReadOptions(strict=strict, cache=cache, scheduler=scheduler)
         )
@@ -104,7 +103,7 @@ class Profile:
         if selection == Selection():
             return self
         inputs = self._require_inputs().select(selection)
-        with reword_errors():
+        with speaking_python():
             return self._with(inputs.load() if self._indexes else inputs)
 
     def summary(
@@ -259,7 +258,7 @@ class Profile:
 
     def _list_warnings(self) -> list[str]:
         own = (warning for index in self._indexes for warning in index.trace.warnings)
-        return list(map(in_python_terms, [*self._inputs.notes, *own]))
+        return [*self._inputs.notes, *own]
 
     def _require_inputs(self) -> Inputs:
         if not self._inputs.items:
@@ -269,15 +268,13 @@ class Profile:
     def _answer(self, question: Callable[[Inputs], _Answer]) -> _Answer:
         if self._is_for_command:
             return question(self._inputs)
-        with reword_errors():
-            answer = question(self._require_inputs())
-        answer.warnings[:] = map(in_python_terms, answer.warnings)
-        return answer
+        with speaking_python():
+            return question(self._require_inputs())
 
     def _list_events(self, table: str) -> pl.DataFrame:
-        with reword_errors():
+        with speaking_python():
             gathered = self._require_inputs().read_all(finds_steps=True)
-        heard = [*self.warnings, *map(in_python_terms, gathered.warnings)]
+        heard = [*self.warnings, *gathered.warnings]
         self.warnings = list(dict.fromkeys(heard))
         return stack_related(gathered.result, table)
 

@@ -5,10 +5,10 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-from gpuprof.analysis import analyze, memory, summary
+from gpuprof import memory
+from gpuprof.analysis import analyze, summary
 from gpuprof.analysis.diff.measures import Measure
 from gpuprof.analysis.picture import Picture, draw_picture
-from gpuprof.analysis.tables.base import Grouping
 from gpuprof.api import results
 from gpuprof.inputs import Gathered, Inputs, join_lists, run_facts
 from gpuprof.inputs.discovery import files_in
@@ -16,6 +16,7 @@ from gpuprof.inputs.per_file import Task
 from gpuprof.protocol.choices import TABLES
 from gpuprof.render import report
 from gpuprof.system.outputs import claim
+from gpuprof.tables.base import Grouping
 from gpuprof.trace.index import Index
 from gpuprof.trace.model import Part
 

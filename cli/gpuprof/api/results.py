@@ -7,7 +7,7 @@ import msgspec
 
 from gpuprof.analysis import analyze, diff
 from gpuprof.analysis.diff.measures import Measure, measure
-from gpuprof.api.shown import Shown, choose_width, for_python
+from gpuprof.api.shown import Shown
 from gpuprof.inputs import Gathered, Inputs, join_lists, run_facts
 from gpuprof.inputs.per_file import Task
 from gpuprof.protocol.choices import TOLERANCE_PERCENT
@@ -23,9 +23,7 @@ class Analysis(analyze.Analysis, Shown, frozen=True):
     warnings: list[str]
 
     def render(self, form: str = "table", *, width: int | None = None, full: bool = False) -> str:
-        width = choose_width(form, width)
-        text = render_analysis.render(self, self.warnings, form, width=width, full=full)
-        return for_python(text, form)
+        return self._lay_out(render_analysis.render, form, width, full=full)
 
 
 class Comparison(diff.Comparison, Shown, frozen=True):
@@ -36,8 +34,7 @@ class Comparison(diff.Comparison, Shown, frozen=True):
     def render(
         self, form: str = "table", *, width: int | None = None, top: int | None = None
     ) -> str:
-        width = choose_width(form, width)
-        return for_python(render_diff.render(self, self.warnings, form, width=width, top=top), form)
+        return self._lay_out(render_diff.render, form, width, top=top)
 
 
 def analyse(inputs: Inputs) -> Analysis:
@@ -73,9 +70,9 @@ def compare(
 ) -> Comparison:
     """`measured` is of `after`, if that has been done already."""
     old = _measure_all(before)
-    new = measured or _measure_all(after, wants_whole=not diff.has_enough_steps(old.result))
+    new = measured or _measure_all(after, wants_whole=not diff.has_steps(old.result))
     sides = [old, new]
-    if not all(diff.has_enough_steps(side.result) for side in sides):
+    if not all(diff.has_steps(side.result) for side in sides):
         sides = [
             _measure_all(inputs, wants_whole=True)
             if any(m.whole is None for m in side.result)

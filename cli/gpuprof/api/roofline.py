@@ -1,21 +1,20 @@
 """`Profile.roofline`, and its result."""
 
-from contextlib import closing
 from functools import partial
 
 import msgspec
 
-from gpuprof.analysis.rank import Rank
-from gpuprof.analysis.roofline import result
-from gpuprof.analysis.roofline.peaks import Given
-from gpuprof.api.shown import Shown, choose_width, for_python
+from gpuprof.api.shown import Shown
 from gpuprof.errors import GpuprofError
 from gpuprof.inputs import Inputs
 from gpuprof.inputs.per_file import Task
+from gpuprof.measure.rank import visit_ranks
 from gpuprof.render.roofline import render
+from gpuprof.roofline import result
+from gpuprof.roofline.peaks import Given
 from gpuprof.trace.index import Index
 from gpuprof.trace.model import Part
-from gpuprof.trace.selection import split_by_rank
+from gpuprof.wording import spell
 
 # No machine is as slow as this in FLOP/s or B/s, and none as fast in TFLOP/s or GB/s.
 _SMALLEST_PLAIN = 1e6
@@ -29,8 +28,7 @@ class Roofline(result.Roofline, Shown, frozen=True):
     def render(
         self, form: str = "table", *, width: int | None = None, top: int | None = None
     ) -> str:
-        width = choose_width(form, width)
-        return for_python(render(self, self.warnings, form, width=width, top=top), form)
+        return self._lay_out(render, form, width, top=top)
 
 
 def measure_roofline(
@@ -59,13 +57,9 @@ def _scale(peak: float | None, unit: float, option: str) -> float | None:
     if peak is None:
         return None
     if not (isinstance(peak, int | float) and 1e-6 < peak < 1e24):
-        raise GpuprofError(f"{option} must be a number above 0, such as 989.", status=2)
+        raise GpuprofError(f"{spell(option)} must be a number above 0, such as 989.", status=2)
     return peak * unit if peak < _SMALLEST_PLAIN else float(peak)
 
 
 def _observe(given: Given, index: Index, position: int, _count: int) -> result.Observation:
-    parts = []
-    for number, part in split_by_rank(index, position):
-        with closing(Rank(part, number, {})) as rank:
-            parts.append(result.observe(rank, given))
-    return result.merge(parts)
+    return result.merge(visit_ranks(index, position, partial(result.observe, given=given)))

@@ -1,9 +1,8 @@
 """What every result can do: print itself, show in a notebook, and give its JSON."""
 
 import json
-import re
 import shutil
-from collections.abc import Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from html import escape
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -11,8 +10,9 @@ from typing import TYPE_CHECKING, Any
 import click
 import msgspec
 
-from gpuprof.api.python_terms import check_choice, in_python_terms
+from gpuprof.errors import GpuprofError
 from gpuprof.protocol.choices import FORMATS
+from gpuprof.wording import speaking_python
 
 _PIPE_WIDTH = 140
 
@@ -32,6 +32,15 @@ class Shown:
     def to_dict(self) -> dict[str, Any]:
         """The command's JSON."""
         return dict(json.loads(self.render("json")))
+
+    def _lay_out(
+        self, render: Callable[..., str], form: str, width: int | None, **options: Any
+    ) -> str:
+        check_choice("form", form, (*FORMATS, "html"))
+        width = width or shutil.get_terminal_size((_PIPE_WIDTH, 24)).columns
+        with speaking_python():
+            text = render(self, self.warnings, form, width=width, **options)
+        return click.unstyle(text) if form == "table" else text
 
     def __str__(self) -> str:
         return self.render()
@@ -54,14 +63,10 @@ class Written(msgspec.Struct, frozen=True):
         return str(self.path)
 
 
-def choose_width(form: str, width: int | None) -> int:
-    check_choice("form", form, (*FORMATS, "html"))
-    return width or shutil.get_terminal_size((_PIPE_WIDTH, 24)).columns
-
-
-def for_python(text: str, form: str) -> str:
-    """What was laid out for the command line, without its colours, and with no flags in notes."""
-    if form in ("json", "csv"):
-        return text
-    flags = r"(?<![^\s>])(--full|--no-fold|--format json|--top \d+)(?=\s+(explains|shows|has)\b|\.)"
-    return re.sub(flags, lambda found: in_python_terms(found[0]), click.unstyle(text))
+def check_choice(
+    parameter: str, value: object, allowed: Collection[str], shown: Iterable[str] = ()
+) -> None:
+    if not isinstance(value, str) or value not in allowed:
+        raise GpuprofError(
+            f"{parameter} is {value!r}. Use one of {', '.join(dict.fromkeys(shown or allowed))}."
+        )

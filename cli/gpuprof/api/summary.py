@@ -7,11 +7,12 @@ from functools import partial
 import polars as pl
 
 from gpuprof.analysis import summary
-from gpuprof.analysis.tables.base import Grouping
-from gpuprof.api.shown import Shown, choose_width, for_python
+from gpuprof.api.shown import Shown
 from gpuprof.inputs import Inputs
 from gpuprof.inputs.per_file import Task
 from gpuprof.render.summary import DEFAULT_ROWS, render
+from gpuprof.tables.base import Grouping
+from gpuprof.wording import spell
 
 
 class Summary(Shown, dict[str, pl.DataFrame]):
@@ -28,9 +29,9 @@ class Summary(Shown, dict[str, pl.DataFrame]):
     def render(
         self, form: str = "table", *, width: int | None = None, rows: int | None = None
     ) -> str:
-        width, rows = choose_width(form, width), rows or self._top or DEFAULT_ROWS
-        text = render(self, self.warnings, form, width=width, sort=self._sort, rows=rows)
-        return for_python(text, form)
+        return self._lay_out(
+            render, form, width, sort=self._sort, rows=rows or self._top or DEFAULT_ROWS
+        )
 
 
 def summarise(
@@ -58,5 +59,7 @@ def summarise(
             "with_stack=True."
         )
     if grouping.by_shape and "ops" in tables and tables["ops"]["shapes"].is_null().all():
-        warnings.append("No shapes were recorded. Profile with --shapes (record_shapes=True).")
+        warnings.append(
+            f"No shapes were recorded. Profile with {spell('--shapes')} (record_shapes=True)."
+        )
     return Summary(tables, warnings, sort, top)

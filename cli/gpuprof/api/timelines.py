@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 from gpuprof import units
 from gpuprof.system.outputs import claim
+from gpuprof.wording import spell
 
 if TYPE_CHECKING:  # `gpuprof run` imports this before the launch, which Polars would delay
     from gpuprof.inputs import Inputs
@@ -33,7 +34,7 @@ def write_timeline(named: Sequence[tuple[str, "Inputs"]], path: Path, *, force: 
         size = timeline.write(runs, staging.path(path), compress=path.suffix.lower() == ".gz")
         staging.publish({path: staging.path(path)})
     if size > timeline.BROWSER_BYTES:
-        cut = "Cut it with --step A:B, --range NAME or --device N."
+        cut = f"Cut it with {spell('--step A:B, --range NAME or --device N')}."
         warnings.append(f"At {units.size(size)} of JSON, it may be too big for a browser. {cut}")
     return warnings
 

@@ -7,16 +7,17 @@ from numbers import Real
 
 import msgspec
 
-from gpuprof.analysis.replay import predict
-from gpuprof.analysis.replay.changes import Changes, Speedup
-from gpuprof.analysis.replay.sample import Sample, take_samples
-from gpuprof.api.python_terms import check_choice
-from gpuprof.api.shown import Shown, choose_width, for_python
+from gpuprof.api.shown import Shown, check_choice
 from gpuprof.errors import GpuprofError
 from gpuprof.inputs import Inputs, join_lists
 from gpuprof.inputs.per_file import Task
+from gpuprof.measure.pace import Pace, Timing, measure_timing
+from gpuprof.measure.rank import Rank, visit_ranks
 from gpuprof.protocol.choices import REMOVABLE
 from gpuprof.render import whatif as render_whatif
+from gpuprof.replay import predict
+from gpuprof.replay.changes import Changes, Speedup
+from gpuprof.replay.sample import Sample, take_samples
 from gpuprof.trace.index import Index
 from gpuprof.trace.model import Part
 
@@ -32,9 +33,7 @@ class Prediction(predict.Prediction, Shown, frozen=True):
     def render(
         self, form: str = "table", *, width: int | None = None, top: int | None = None
     ) -> str:
-        width = choose_width(form, width)
-        text = render_whatif.render(self, self.warnings, form, width=width, top=top)
-        return for_python(text, form)
+        return self._lay_out(render_whatif.render, form, width, top=top)
 
 
 def check_changes(
@@ -70,15 +69,23 @@ def _check_speedup(pattern: Pattern, factor: object) -> Speedup:
 def ask(inputs: Inputs, changes: Changes) -> Prediction:
     task = Task(_sample, join_lists, Part.EVENTS, finds_steps=True, events_for="a replay")
     found = inputs.gather(task)
-    prediction, doubts = predict.predict(found.result, changes)
+    samples, pace = (
+        join_lists([samples for samples, _ in found.result]),
+        Pace([t for _, t in found.result]),
+    )
+    prediction, doubts = predict.predict(samples, pace, changes)
     warnings = [*found.warnings, *found.no_gpu_work, *doubts]
     return Prediction(**msgspec.structs.asdict(prediction), warnings=warnings)
 
 
-def _sample(index: Index, _position: int, count: int) -> list[Sample]:
-    if not index.trace.has_start_times:
-        raise GpuprofError(
-            f"{index.trace.source} gives durations but no start times, which a replay needs. "
-            "Use `gpuprof summary`, or profile again with `gpustarttimestamp` in the config."
-        )
-    return take_samples(index, predict.MOST_EVENTS // count, is_alone=count == 1)
+def _sample(index: Index, position: int, count: int) -> list[tuple[list[Sample], Timing]]:
+    index.trace.require_start_times("a replay")
+    ranks = count * (len(set(index.trace.process_ranks.values())) or 1)
+
+    def visit(rank: Rank) -> tuple[list[Sample], Timing]:
+        room = predict.MOST_EVENTS // ranks
+        return take_samples(
+            rank.index, rank.steps, room, rank.number, is_alone=ranks == 1
+        ), measure_timing(rank)
+
+    return visit_ranks(index, position, visit)

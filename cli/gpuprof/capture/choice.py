@@ -7,6 +7,7 @@ from gpuprof.capture.backends import BACKENDS
 from gpuprof.capture.backends.base import Backend, Needs, UnsuitableError
 from gpuprof.errors import GpuprofError
 from gpuprof.system.gpus import has_amd_driver
+from gpuprof.wording import spell
 
 
 @dataclass(frozen=True)
@@ -26,7 +27,7 @@ def choose(name: str, output: Path | None, needs: Needs) -> Choice:
     has_amd_gpu = not chosen.backend.is_external and has_amd_driver()
     if needs.mode == "kCUDA" and not needs.gpus and not has_amd_gpu:
         raise GpuprofError(
-            "--mode kCUDA needs a GPU, and none was found. Use --mode kAll or kCPU, "
+            f"{spell('--mode kCUDA')} needs a GPU, and none was found. Use mode kAll or kCPU, "
             "or see what is missing with `gpuprof doctor`."
         )
     return chosen

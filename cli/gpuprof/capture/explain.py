@@ -4,12 +4,13 @@ import signal
 from collections.abc import Sequence
 from pathlib import Path
 
-from gpuprof.capture.job import Job, Outcome
+from gpuprof.capture.job import Job
+from gpuprof.capture.request import Outcome
 from gpuprof.errors import GpuprofError
 from gpuprof.protocol.status import Status
 from gpuprof.system import gpus
 from gpuprof.trace.model import Trace
-from gpuprof.wording import counted
+from gpuprof.wording import counted, spell
 
 _SIGNALS = {128 + number: number.name for number in signal.Signals}
 
@@ -159,8 +160,8 @@ def _explain_shortfall(job: Job, process: Status) -> str:
     if process.steps_seen:
         return (
             f"The program ended after {counted(process.steps_seen, 'step')}, before the capture "
-            f"window opened, so there are only step times. Use a --warmup below "
-            f"{process.steps_seen}, or --whole to capture everything."
+            f"window opened, so there are only step times. Use a {spell('--warmup')} below "
+            f"{process.steps_seen}, or {spell('--whole')} to capture everything."
         )
     if process.idle_optimizer:
         return (

@@ -5,12 +5,13 @@ import platform
 from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
 
-from gpuprof import __version__
 from gpuprof.capture import explain
-from gpuprof.capture.job import Job, Outcome
+from gpuprof.capture.job import Job
+from gpuprof.capture.request import Outcome
 from gpuprof.system.secrets import mask_command
 from gpuprof.system.tools import version_of
 from gpuprof.trace.model import Trace
+from gpuprof.version import VERSION
 
 SCHEMA = 1
 
@@ -20,7 +21,7 @@ def describe_run(
 ) -> str:
     processes = outcome.workers
     reported = processes[0].facts if processes else {}
-    versions = {"gpuprof": __version__, **{key: reported.get(key) for key in ("python", "torch")}}
+    versions = {"gpuprof": VERSION, **{key: reported.get(key) for key in ("python", "torch")}}
     if job.tool:
         versions[job.backend.name] = version_of(job.tool)
     devices = {index: device for trace in traces for index, device in trace.devices.items()}

@@ -1,38 +1,16 @@
-"""One run, as decided before anything is launched, and what it leaves behind."""
+"""One run, as decided before anything is launched."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
 
-from gpuprof.capture.config.merging import Config
-from gpuprof.capture.kernel_choice import KernelChoice
-from gpuprof.capture.output_names import REPORT_SUFFIX, OutputNames
-from gpuprof.capture.program import Program
-from gpuprof.protocol.plan import Plan
-from gpuprof.protocol.status import Status
-
-if TYPE_CHECKING:
-    from gpuprof.capture.backends.base import Backend
-    from gpuprof.trace.model import Trace
-
-DrawTimeline = Callable[[Sequence["Trace"], Path], object]
+from gpuprof.capture.backends.base import Backend
+from gpuprof.capture.output_names import REPORT_SUFFIX
+from gpuprof.capture.request import Request
 
 
-@dataclass(frozen=True)
-class Job:
-    program: Program
-    backend: "Backend"
-    mode: str
-    plan: Plan
-    config: Config
-    names: OutputNames
-    draw_timeline: DrawTimeline
-    output: Path | None = None  # as the user named it
-    tool: Path | None = None
-    backend_arguments: tuple[str, ...] = ()
-    verbose: bool = False
-    kernels: KernelChoice = field(default_factory=KernelChoice)
+@dataclass(frozen=True, kw_only=True)
+class Job(Request):
+    backend: Backend
 
     @property
     def has_timeline(self) -> bool:
@@ -44,33 +22,3 @@ class Job:
         export = [names.export] if names.suffix == REPORT_SUFFIX else []
         timeline = [names.timeline] if self.has_timeline else []
         return [names.profile, *export, *timeline, names.config, names.facts]
-
-
-@dataclass(frozen=True)
-class Recording:
-    """A file that a profiler wrote in the staging folder."""
-
-    path: Path
-    suffix: str  # of the name that it is to get
-    process: Status | None = None  # whose it is, if it is not the whole job's
-    is_raw: bool = False  # it still holds its back end's `secrets`
-
-
-@dataclass(frozen=True)
-class Outcome:
-    """How a run stands."""
-
-    processes: list[Status]
-    status: int | None = None  # the exit status, 128 + N after signal N; None while it runs
-    interrupted: bool = False
-    log: str = ""  # the profiler's own chatter
-    deaths: tuple[int, ...] = ()  # the pids of the ranks that have ended, in order
-    ran_out_of_memory: bool = False  # the kernel killed something for that, meanwhile
-    disk_fault: str = ""
-    was_started: bool = True  # the program, by the profiler
-
-    @property
-    def workers(self) -> list[Status]:
-        """The processes that did the work, without launchers such as torchrun."""
-        everyone = self.processes
-        return [p for p in everyone if p.active] or [p for p in everyone if p.opened] or everyone

@@ -16,7 +16,8 @@ import psutil
 
 from gpuprof.capture import relay
 from gpuprof.capture.deaths import Deaths
-from gpuprof.capture.job import Job, Outcome
+from gpuprof.capture.job import Job
+from gpuprof.capture.request import Outcome
 from gpuprof.capture.supervisor import explain_failed_start, supervise
 from gpuprof.errors import GpuprofError
 from gpuprof.protocol import plan

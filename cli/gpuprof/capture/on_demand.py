@@ -8,10 +8,11 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from gpuprof.capture import triggers
-from gpuprof.capture.job import Job, Outcome
+from gpuprof.capture.job import Job
 from gpuprof.capture.launch import launch
 from gpuprof.capture.readiness import Readiness
 from gpuprof.capture.recovery import Say, stage
+from gpuprof.capture.request import Outcome
 from gpuprof.capture.runner import conclude, make_publisher
 from gpuprof.capture.triggers import Reply, Request
 from gpuprof.errors import GpuprofError

@@ -11,6 +11,8 @@ from gpuprof.capture.job import Job
 from gpuprof.capture.output_names import OutputNames
 from gpuprof.system.cache import checksum
 
+_PUBLISHING_S = 600  # at most, from a profile to its config
+
 
 class _Versions(msgspec.Struct):
     gpuprof: str
@@ -19,6 +21,7 @@ class _Versions(msgspec.Struct):
 class _Facts(msgspec.Struct):
     versions: _Versions
     backend: str
+    mode: str
     files: dict[str, str] | None = None
 
 
@@ -26,7 +29,7 @@ def list_own_files(names: OutputNames) -> dict[str, str] | None:
     """The checksum of each file that `.run.json` vouches for. None if that is not gpuprof's."""
     try:
         facts = msgspec.json.decode(names.facts.read_bytes(), type=_Facts)
-        return _infer_files(names, facts.backend) if facts.files is None else facts.files
+        return _infer_files(names, facts) if facts.files is None else facts.files
     except (OSError, ValueError, RecursionError):
         return None
 
@@ -45,11 +48,22 @@ def _is_unchanged(path: Path, recorded: str | None) -> bool:
     return False
 
 
-def _infer_files(names: OutputNames, backend: str) -> dict[str, str]:
-    """A `.run.json` without a list of files was the last that its run wrote."""
-    paths = [names.config, names.timeline]
-    for suffix in BACKENDS[backend].suffixes if backend in BACKENDS else ():
+def _infer_files(names: OutputNames, facts: _Facts) -> dict[str, str]:
+    """For a `.run.json` that lists none: those that its run would have written, just before it."""
+    paths = [names.config, *([names.timeline] if facts.mode == "kAll" else [])]
+    for suffix in BACKENDS[facts.backend].suffixes if facts.backend in BACKENDS else ():
         own = OutputNames(names.folder, names.stem, suffix)
         paths += [own.profile, *own.existing_per_process()]
-    finished = names.facts.stat().st_mtime_ns
-    return {p.name: checksum(p) for p in paths if p.is_file() and p.stat().st_mtime_ns <= finished}
+    times = {path: path.stat().st_mtime for path in paths if path.is_file()}
+    earliest, finished = times.get(names.config, 0) - _PUBLISHING_S, names.facts.stat().st_mtime
+    written = [path for path, time in times.items() if earliest <= time <= finished]
+    return {
+        path.name: checksum(path) for path in written if path == names.config or _is_profile(path)
+    }
+
+
+def _is_profile(path: Path) -> bool:
+    from gpuprof import readers
+    from gpuprof.readers.formats import FORMATS
+
+    return readers.format_of(path) in FORMATS

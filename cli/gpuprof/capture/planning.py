@@ -8,10 +8,11 @@ from pathlib import Path
 from gpuprof.capture import choice
 from gpuprof.capture.backends.base import Needs
 from gpuprof.capture.config.merging import Config
-from gpuprof.capture.job import DrawTimeline, Job
+from gpuprof.capture.job import Job
 from gpuprof.capture.kernel_choice import KernelChoice
 from gpuprof.capture.output_names import OutputNames, node_tag
 from gpuprof.capture.program import Program
+from gpuprof.capture.request import DrawTimeline
 from gpuprof.errors import GpuprofError
 from gpuprof.protocol.plan import Plan
 from gpuprof.system import gpus

@@ -15,15 +15,17 @@ from pathlib import Path
 from gpuprof import readers
 from gpuprof.capture import explain
 from gpuprof.capture.facts import describe_run
-from gpuprof.capture.job import Job, Outcome, Recording
+from gpuprof.capture.job import Job
 from gpuprof.capture.output_names import REPORT_SUFFIX, OutputNames
 from gpuprof.capture.ownership import find_foreign_files, list_own_files
+from gpuprof.capture.request import Outcome, Recording
 from gpuprof.errors import GpuprofError
 from gpuprof.protocol.status import Status
 from gpuprof.system import disks
 from gpuprof.system.cache import checksum
 from gpuprof.system.outputs import Staging
 from gpuprof.trace.model import Trace
+from gpuprof.wording import first_few
 
 _OWNER_ONLY = 0o600
 
@@ -120,6 +122,8 @@ class Publisher:
             self._set_first_take_aside()
         wanted = replace(self._names, suffix=recordings[0].suffix)
         older = self._find_older_files(wanted)
+        wanted_files = [*replace(job, names=wanted).outputs, *wanted.existing_per_process()]
+        wanted_files = [path for path in wanted_files if path in older]
         # Older files stay until the new ones have proved whole.
         aside = wanted.unused("new" if explain.is_whole(job, outcome) else "partial")
         names = aside if older else wanted
@@ -134,20 +138,28 @@ class Publisher:
             return
         traces = [*self.traces, *(profile.trace for profile in read if profile)]
         outcome = job.backend.compare_with_record(outcome, traces)
-        may_replace = self._staging.force and not find_foreign_files(job, older)
+        may_replace = self._staging.force and not find_foreign_files(job, wanted_files)
         if older and may_replace and explain.is_whole(job, outcome) and not self.failures:
             names = wanted
             for profile, own in zip(read, assign(wanted), strict=True):
                 if profile:
                     self._rename(profile, replace(own, suffix=profile.names.suffix))
         elif older:
-            why = "found its names taken" if explain.is_whole(job, outcome) else "ended early"
+            why = (
+                f"found {first_few(older)} in its way"
+                if explain.is_whole(job, outcome)
+                else "ended early"
+            )
             self._warnings.append(
                 f"The run {why}, so its files are {names.stem}.* and replace nothing."
             )
         self._names = self._names if self._profiles else names
         self._profiles |= {profile.names.profile: profile for profile in filter(None, read)}
         self._derive_files(outcome)
+        report = replace(wanted, suffix=REPORT_SUFFIX).profile
+        if job.backend.needs_export and report.exists() and report not in self.files:
+            older.append(report)
+            self._raw.append(report)
         if names is wanted and (stale := [str(path) for path in older if path not in self.files]):
             self._warnings.append(
                 f"Left over from an earlier run, and not replaced: {', '.join(stale)}."

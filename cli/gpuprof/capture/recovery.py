@@ -1,5 +1,6 @@
 """Staging folders for captures, which outlive a gpuprof that is killed until the next one looks."""
 
+import os
 import shutil
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -20,6 +21,7 @@ from gpuprof.protocol.status import Status
 from gpuprof.system import disks, owners, tools
 from gpuprof.system.outputs import NameTakenError, Staging, check, claim
 from gpuprof.system.owners import Owner
+from gpuprof.wording import spell
 
 Say = Callable[[str], object]
 
@@ -44,12 +46,13 @@ def stage(
     if foreign := find_foreign_files(job, [*outputs, *ranks]):
         raise NameTakenError(
             f"This run would replace {', '.join(map(str, foreign))}, which gpuprof did not write "
-            "or which has changed since. Choose another name with -o."
+            f"or which has changed since. Choose another name with {spell('-o')}."
         )
     check(ranks, force=force, inputs=inputs)
     owner = msgspec.structs.replace(
         Owner.of_this_process(),
         stem=job.names.stem,
+        temporary_folder=str(disks.temporary_folder()) if job.backend.needs_relay else "",
         keeps_report=job.names.suffix == REPORT_SUFFIX,
     )
     discard = partial(_rescue, owner=owner, warn=warn)
@@ -74,7 +77,11 @@ def _recover_folder(folder: Path, warn: Say) -> None:
         _warn_of_secrets(captures, warn)
     elif not owners.is_abandoned(folder, owner):
         return
-    elif owner is None or not owner.stem:
+    elif owner is None:  # the program emptied it, or it is not gpuprof's at all
+        for path in folder.glob("*.status"):
+            path.unlink()
+        folder.rmdir()
+    elif not owner.stem:
         shutil.rmtree(folder, ignore_errors=True)
     elif _is_being_written(folder):
         warn(
@@ -83,6 +90,21 @@ def _recover_folder(folder: Path, warn: Say) -> None:
         )
     else:
         _rescue(folder, owner, warn)
+        _warn_of_secrets(_protect_streams(owner), warn)
+
+
+def _protect_streams(owner: Owner) -> list[Path]:
+    """An nsys that is killed leaves its raw stream in the temporary folder, for anyone to read."""
+    if not (owner.temporary_folder and owner.is_local):
+        return []
+    folder = Path(owner.temporary_folder)
+    streams = [*folder.glob("nsys-report-*.qdstrm"), *folder.glob("nsys-*/nsys-report-*.qdstrm")]
+    found = [
+        p for p in streams if p.stat().st_uid == os.getuid() and p.stat().st_mtime >= owner.started
+    ]
+    for path in found:
+        path.chmod(0o600)
+    return found
 
 
 def _is_being_written(folder: Path) -> bool:

@@ -5,9 +5,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from gpuprof.capture.job import Job, Outcome
+from gpuprof.capture.job import Job
 from gpuprof.capture.launch import launch
 from gpuprof.capture.readiness import Readiness
+from gpuprof.capture.request import Outcome
 from gpuprof.errors import GpuprofError
 from gpuprof.system.outputs import Staging
 
@@ -49,8 +50,8 @@ def run_job(
             if len(publisher.files) > known:
                 sequel = "" if job.plan.stop_after else " The program runs on."
                 say(f"gpuprof: wrote {', '.join(map(str, publisher.files))}.{sequel}")
-                for warning in publisher.warn_of_secrets(outcome):
-                    say(f"gpuprof: {warning}")
+                for warning in [] if job.plan.stop_after else publisher.warn_of_secrets(outcome):
+                    say(f"gpuprof: {warning}")  # now, since the end may be days away
 
     outcome = launch(job, staging.folder, publish_if_ready, keep_stdout_clean=keep_stdout_clean)
     return conclude(job, publisher or make_publisher(job, staging), outcome)

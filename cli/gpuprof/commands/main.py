@@ -9,7 +9,6 @@ from typing import Any, NoReturn
 
 import click
 
-from gpuprof import __version__
 from gpuprof.commands import console
 from gpuprof.commands.analyze import analyze
 from gpuprof.commands.cache import cache
@@ -26,6 +25,7 @@ from gpuprof.commands.trigger import trigger
 from gpuprof.commands.whatif import whatif
 from gpuprof.errors import GpuprofError
 from gpuprof.system.signals import STOP_SIGNALS, signals_handled
+from gpuprof.version import VERSION
 
 
 class _Group(click.Group):
@@ -59,7 +59,7 @@ def _stop(number: int) -> NoReturn:
     ],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
-@click.version_option(__version__, prog_name="gpuprof")
+@click.version_option(VERSION, prog_name="gpuprof")
 def cli() -> None:
     """Profile GPU programs, and turn their traces into tables and timelines.
 

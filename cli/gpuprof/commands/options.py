@@ -19,7 +19,9 @@ Command = Callable[..., None]
 PATH = click.Path(path_type=Path, readable=False)
 
 files = click.argument("files", metavar="FILE...", nargs=-1, required=True, type=PATH)
-force = click.option("--force", is_flag=True, help="Replace existing files, after success.")
+force = click.option(
+    "--force", is_flag=True, help="Replace the named file and gpuprof's own, after success."
+)
 form = click.option(
     "--format",
     "form",

@@ -1,7 +1,4 @@
-import os
-from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -15,7 +12,6 @@ from gpuprof.system.signals import signals_deferred
 if TYPE_CHECKING:
     from gpuprof.api.profiles import Profile
     from gpuprof.capture.job import Job
-    from gpuprof.capture.kernel_choice import KernelChoice
     from gpuprof.capture.program import Program
     from gpuprof.capture.runner import Capture
 
@@ -30,7 +26,6 @@ _WORKLOAD_OPTIONS = (
 )
 _COUNT = click.IntRange(min=1)
 _ROWS = 10
-_ORDERED_LAUNCHES = 100_000  # more than a step has
 
 
 def _mode(_ctx: click.Context, _param: click.Parameter, text: str) -> str:
@@ -101,13 +96,17 @@ def run(**given: Any) -> None:
     gpuprof run resnet --mode kAll
     gpuprof run --warmup 5 --steps 3 -- python train.py --lr 0.1
     """
+    from gpuprof.api import runs
     from gpuprof.api.timelines import draw_capture
     from gpuprof.capture.config.merging import merged
     from gpuprof.capture.launch import show_command
     from gpuprof.capture.planning import plan_job
-    from gpuprof.capture.recovery import recover
     from gpuprof.protocol.plan import Plan
 
+    if given["kernel"] is not None and given["hottest_of"]:
+        raise click.UsageError("Give --kernel or --hottest-of, not both.")
+    if given["kernel"] == "":
+        raise click.UsageError("--kernel is empty. If it is a shell variable, that is not set.")
     switches = ("whole", "stop_after", "on_demand", "step_on", "shapes", "stacks", "memory")
     wishes = Plan(
         warmup=DEFAULT_WARMUP if given["warmup"] is None else given["warmup"],
@@ -126,79 +125,26 @@ def run(**given: Any) -> None:
         or any(given[name] for name in ("steps", "stop_after", "on_demand")),
         backend_arguments=given["backend_arg"],
         verbose=given["verbose"],
-        kernels=_choose_kernels(given),
+        kernels=runs.choose_kernels(given["kernel"], given["hottest_of"], given["launches"]),
     )
     job = planned.job
-
-    def announce() -> None:
-        console.say(planned.announcement)
-        console.warn(planned.warnings)
-
     if given["dry_run"]:
-        announce()
+        runs.announce(planned, console)
         console.result(show_command(job))
         return
-    recover(job.names.folder, _warn)
+    runs.recover_earlier(planned, console)
     # The program is told of a signal at once. gpuprof acts on it when the capture is published.
     with signals_deferred(until_repeated=True):
-        status = (_serve if job.plan.on_demand else _capture)(job, announce, given)
+        if job.plan.on_demand:
+            status = runs.serve(planned, console, force=given["force"])
+        else:
+            for_machines = job.program.built_in and given["form"] != "table"
+            capture = runs.capture(
+                planned, console, force=given["force"], keep_stdout_clean=for_machines
+            )
+            _report(job, capture, given)
+            status = capture.outcome.status or (1 if capture.failures else 0)
     raise SystemExit(status)
-
-
-def _choose_kernels(given: dict[str, Any]) -> "KernelChoice | None":
-    from gpuprof.capture import kernel_choice
-
-    pattern, earlier, launches = given["kernel"], given["hottest_of"], given["launches"]
-    if pattern is not None and earlier:
-        raise click.UsageError("Give --kernel or --hottest-of, not both.")
-    if pattern == "":
-        raise click.UsageError("--kernel is empty. If it is a shell variable, that is not set.")
-    if earlier:
-        from gpuprof.api.profiles import Profile
-
-        profile = Profile.open_for_command([earlier], strict=False, cache=True, scheduler=None)
-        totals = profile.summary(tables=["gpu"]).get("gpu")
-        first = profile.activities.sort("source", "start").head(_ORDERED_LAUNCHES)
-        chosen = kernel_choice.choose_hottest(totals, first["name"].to_list(), earlier)
-    elif pattern:
-        chosen = kernel_choice.choose_by_pattern(pattern)
-    elif launches:
-        chosen = kernel_choice.KernelChoice()
-    else:
-        return None
-    return replace(chosen, launches=launches or chosen.launches)
-
-
-def _capture(job: "Job", announce: Callable[[], None], given: dict[str, Any]) -> int | None:
-    from gpuprof.capture.recovery import stage
-    from gpuprof.capture.runner import run_job
-
-    with stage(job, force=given["force"], warn=_warn) as staging:
-        announce()
-        for_machines = job.program.built_in and given["form"] != "table"
-        capture = run_job(job, staging, console.say, keep_stdout_clean=for_machines)
-    _report(job, capture, given)
-    return capture.outcome.status or (1 if capture.failures else 0)
-
-
-def _serve(job: "Job", announce: Callable[[], None], given: dict[str, Any]) -> int | None:
-    from gpuprof.capture import explain, on_demand, triggers
-    from gpuprof.capture.recovery import stage
-
-    # Each trigger claims names of its own. This one is never written.
-    own_name = job.names.tagged(f"pid{os.getpid()}").facts
-    with triggers.listen() as listener, stage(job, [own_name], force=True, warn=_warn) as staging:
-        announce()
-        outcome = on_demand.serve(job, staging.folder, listener, console.say, force=given["force"])
-    if not outcome.was_started:
-        raise explain.explain_no_capture(job, outcome)
-    if outcome.status and not outcome.interrupted:
-        console.warn(filter(None, [explain.explain_failure(outcome), outcome.disk_fault]))
-    return outcome.status
-
-
-def _warn(message: str) -> None:
-    console.warn([message])
 
 
 def _program(given: dict[str, Any], warmup: int, steps: int) -> "Program":
@@ -264,10 +210,10 @@ def _report(job: "Job", capture: "Capture", given: dict[str, Any]) -> None:
 
 
 def _show_findings(profile: "Profile") -> None:
-    from gpuprof.analysis.sections import inference
+    from gpuprof.analysis.doubts import doubt_stages
     from gpuprof.render.analysis import render_findings
 
     with suppress(GpuprofError):  # a log of counters, say, has tables but no events
         analysis = profile.analyze()
         console.result(f"\n{render_findings(analysis, console.width())}")
-        console.warn(inference.list_doubts(analysis))
+        console.warn(doubt_stages(analysis.inference))

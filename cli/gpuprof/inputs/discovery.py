@@ -13,6 +13,7 @@ from gpuprof.errors import GpuprofError
 from gpuprof.inputs import patterns
 from gpuprof.inputs.duplicates import Found, copies_among, is_made_by_run
 from gpuprof.inputs.pipes import SavedPipe
+from gpuprof.readers.formats import FORMATS
 from gpuprof.readers.source import Source
 from gpuprof.wording import first_few
 
@@ -152,7 +153,7 @@ class _Search:
                 entry = replace(entry, kind=readers.format_of(entry.path))
                 if entry.kind == readers.ARCHIVE and _ARCHIVE_SUFFIX.search(entry.name):
                     listing.below.append(entry)
-                elif entry.kind == readers.SNAPSHOT:
+                elif entry.kind in FORMATS and not FORMATS[entry.kind].has_times:
                     listing.snapshots.append(entry)
                 elif entry.kind in (None, readers.ARCHIVE, readers.FOREIGN):
                     others.append(entry)

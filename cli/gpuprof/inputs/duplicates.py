@@ -12,15 +12,12 @@ import polars as pl
 from gpuprof import readers
 from gpuprof.errors import GpuprofError
 from gpuprof.readers import compression
+from gpuprof.readers.formats import FORMATS, TIMELINE
 from gpuprof.trace.model import Trace
 
 _STALE_S = 60
 # Logs are compared by content too, while reading them twice costs little.
 _MOST_LOGS, _LARGEST_LOG_BYTES = 24, 16 << 20
-# Formats that are made from others, and those others.
-_MADE_FROM = {"nvprof log": {"nvprof database"}, "nsys stats": {"nsys report", "nsys export"}}
-_MADE_FROM["ncu log"] = {"ncu report"}
-_MADE_FROM["timeline"] = {*readers.READERS, "nvprof database", "nsys export"}
 # What each `nsys stats` report covers, the fullest first.
 _REPORTS = {
     "cuda_gpu_trace": {"kernels", "copies"},
@@ -60,7 +57,14 @@ def copies_among(files: list[Found]) -> dict[Found, Found]:
     first_of = {entry.kind: entry for entry in reversed(usable)}
     copies = _overlapping_reports(usable)
     for entry in usable:
-        sources = _MADE_FROM.get(entry.kind or "", set())
+        known = FORMATS.get(entry.kind or "")
+        sources = (
+            FORMATS.keys() - {TIMELINE.name}
+            if known is TIMELINE
+            else known.made_from
+            if known
+            else ()
+        )
         is_packed = entry.path.suffix in compression.SUFFIXES
         unpacked = by_path.get(entry.path.with_suffix("")) if is_packed else None
         original = unpacked or next((first_of[k] for k in first_of if k in sources), None)

@@ -13,7 +13,7 @@ from gpuprof.trace.index import Index
 from gpuprof.trace.model import Part, Trace
 from gpuprof.trace.selection import NotInTraceError, Selection
 from gpuprof.trace.steps import add_steps
-from gpuprof.wording import quote_command
+from gpuprof.wording import quote_command, spell
 
 Input = Found | Index
 
@@ -121,7 +121,7 @@ def explain_no_gpu_work(trace: Trace) -> str:
 def _check(trace: Trace, task: Task[_Result], options: ReadOptions) -> None:
     if options.strict and (losses := [notice.message for notice in trace.notices if notice.loss]):
         raise GpuprofError(
-            f"{trace.source}: {' '.join(losses)} Leave out --strict to use what remains."
+            f"{trace.source}: {' '.join(losses)} Leave out {spell('--strict')} to use what remains."
         )
     if trace.allocations.height and not trace.extent and task.needs_times:
         command = quote_command("memory", trace.source)
@@ -132,7 +132,7 @@ def _check(trace: Trace, task: Task[_Result], options: ReadOptions) -> None:
         raise GpuprofError(
             trace.explain_summary(
                 f"and {task.events_for} needs each event",
-                "Use `gpuprof summary`, or give the file of `nvprof -o` or nsys's report.",
+                f"Use {spell('summary')}, or give the file of `nvprof -o` or nsys's report.",
             )
         )
     raise GpuprofError(

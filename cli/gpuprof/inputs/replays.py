@@ -8,10 +8,12 @@ import polars as pl
 from gpuprof import readers
 from gpuprof.errors import GpuprofError
 from gpuprof.inputs.duplicates import Found
+from gpuprof.readers.formats import FORMATS
 from gpuprof.trace.model import COUNTERS, Device, Notice, Trace
 from gpuprof.trace.replays import Replay
+from gpuprof.wording import spell
 
-_FORMATS = ("ncu report", "ncu log")
+_FORMATS = [name for name, known in FORMATS.items() if known.has_replays]
 _MOST_LOOKS = 100  # among more files than this, only a telling name gets one
 
 
@@ -57,7 +59,9 @@ def set_aside(
             warnings.append(f"Left out: {error}")
             continue
         if strict and any(notice.loss for notice in trace.notices):
-            raise GpuprofError(f"{trace.warnings[0]} Leave out --strict to use what remains.")
+            raise GpuprofError(
+                f"{trace.warnings[0]} Leave out {spell('--strict')} to use what remains."
+            )
         warnings += trace.warnings
     companions = Companions(
         tuple(replay for trace in traces for replay in trace.replays),

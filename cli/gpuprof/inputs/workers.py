@@ -13,6 +13,7 @@ from gpuprof.inputs.duplicates import Found
 from gpuprof.inputs.per_file import Input, ReadOptions
 from gpuprof.readers.compression import SUFFIXES
 from gpuprof.system import progress
+from gpuprof.wording import spell
 
 _Outcome = TypeVar("_Outcome")
 Submit = Callable[..., Callable[[], Any]]  # gives what waits for the result
@@ -91,7 +92,7 @@ def _cluster(address: str) -> Iterator[tuple[Submit, int]]:
         from distributed.client import ClosedClientError
     except ImportError as error:
         raise GpuprofError(
-            "--scheduler needs Dask. Install gpuprof's `cluster` extra, which adds it."
+            f"{spell('--scheduler')} needs Dask. Install gpuprof's `cluster` extra, which adds it."
         ) from error
     try:
         client = Client(address, timeout=10, set_as_default=False)
@@ -121,5 +122,6 @@ def _cluster(address: str) -> Iterator[tuple[Submit, int]]:
         ) from error
     except (CancelledError, OSError, ClosedClientError) as error:
         raise GpuprofError(
-            f"Lost the Dask scheduler at {address}. Start it again, or leave out --scheduler."
+            f"Lost the Dask scheduler at {address}. Start it again, or leave out "
+            f"{spell('--scheduler')}."
         ) from error

@@ -1,43 +1,16 @@
 """One module per input format, each giving a Trace. Formats are recognised by content."""
 
-import importlib
 import re
 from pathlib import Path
-from typing import Protocol, cast
 
 from gpuprof.errors import GpuprofError
 from gpuprof.readers import normalise
+from gpuprof.readers.formats import FORMATS, Format
 from gpuprof.readers.source import ForeignFormatError, NotAProfileError, Source
 from gpuprof.trace.model import Part, Trace
 from gpuprof.trace.selection import Selection
 
-SNAPSHOT = "memory snapshot"
 DAMAGED, FOREIGN, ARCHIVE = "damaged", "foreign", "archive"
-
-
-class Reader(Protocol):
-    def recognises(self, source: Source) -> bool: ...
-
-    def read(self, source: Source, parts: Part) -> Trace: ...
-
-
-# Each format's module, which is imported only when its turn comes. The first to recognise a file
-# reads it, so formats with firm signatures come first.
-READERS = {
-    "sqlite": "sqlite",
-    "nsys report": "nsys_report",
-    "nvprof session": "nvvp_session",
-    "ncu report": "ncu.report",
-    "paddle": "paddle",
-    SNAPSHOT: "snapshot",
-    "chrome": "chrome",
-    "legacy log": "logs.legacy",
-    "nsys stats": "logs.nsys_stats",
-    "nvprof log": "logs.nvprof",
-    "ncu log": "ncu.log",
-}
-# Databases are as quick to read as the cache is. A report's export is cached by its reader.
-_DATABASES = ("sqlite", "nsys report", "nvprof session", "ncu report", "ncu log")
 
 
 def read(
@@ -57,20 +30,20 @@ def read(
     try:
         source = Source(path, name)
         source.may_cache, source.may_share = cache, parallel
-        kind = _recognised(source)
-        if kind is None:
+        known = _recognise(source)
+        if known is None:
             raise _refusal(source)
 
         def parse(wanted: Part = parts) -> Trace:
             source.misfits.clear()
-            return normalise.normalise(_reader(kind).read(source, wanted), source, wanted)
+            return normalise.normalise(known.read(source, wanted), source, wanted)
 
         with source.temporary_files:
-            if kind not in _DATABASES:
+            if known.is_cached:
                 from gpuprof.readers import cached
 
                 return cached.read(source, parts, parse)
-            if selection and selection.steps and _name_format(source, kind).startswith("nsys"):
+            if selection and selection.steps and known.reads_windows:
                 from gpuprof.readers.step_window import read_around_steps
 
                 return read_around_steps(source, selection, parts, parse) or parse()
@@ -88,8 +61,14 @@ def format_of(path: Path) -> str | None:
         source = Source(path)
         if is_archive(source):
             return ARCHIVE
-        if kind := _recognised(source):
-            return _name_format(source, kind)
+        if (
+            b"rocpd_" in source.head
+            and b"CUPTI_" not in source.head
+            and source.head[:6] == b"SQLite"
+        ):
+            return FOREIGN
+        if known := _recognise(source):
+            return known.name
         refusal = _refusal(source)
         if isinstance(refusal, ForeignFormatError):
             return FOREIGN
@@ -108,23 +87,11 @@ def is_tar(head: bytes) -> bool:
     return bool(checksum and int(checksum[1], 8) == sum(head[:148] + b" " * 8 + head[156:512]))
 
 
-def _name_format(source: Source, kind: str) -> str:
-    if kind == "sqlite":
-        if b"rocpd_" in source.head and b"CUPTI_" not in source.head:
-            return FOREIGN
-        return "nvprof database" if b"StringTable" in source.head else "nsys export"
-    return "timeline" if kind == "chrome" and '"gpuprofFormat"' in source.head_text[:100] else kind
-
-
-def _recognised(source: Source) -> str | None:
-    return next((kind for kind in READERS if _reader(kind).recognises(source)), None)
-
-
-def _reader(kind: str) -> Reader:
-    return cast(Reader, importlib.import_module(f"{__name__}.{READERS[kind]}"))
-
-
 def _refusal(source: Source) -> GpuprofError:
     from gpuprof.readers import unknown
 
     return unknown.refusal(source)
+
+
+def _recognise(source: Source) -> Format | None:
+    return next((known for known in FORMATS.values() if known.recognises(source)), None)

@@ -1,6 +1,7 @@
 """Bounds far above real use, so that a hostile or broken file fails fast and in little memory."""
 
 from gpuprof.trace.model import Part
+from gpuprof.wording import spell
 
 MIB = 1 << 20
 
@@ -20,5 +21,5 @@ TIME_NS = 1 << 62  # the year 2116: differences between smaller times fit in 64 
 
 def advise_on_size(parts: Part) -> str:
     """For a file that can only be read whole, and does not fit in memory."""
-    least = " `gpuprof summary --table gpu` needs the least." if Part.SPANS in parts else ""
+    least = f" {spell('summary --table gpu')} needs the least." if Part.SPANS in parts else ""
     return f"Capture fewer steps.{least}"

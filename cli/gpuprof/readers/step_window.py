@@ -15,7 +15,7 @@ from gpuprof.trace.index import Index
 from gpuprof.trace.markers import find_markers, match_name
 from gpuprof.trace.model import Part, Trace
 from gpuprof.trace.selection import Selection
-from gpuprof.wording import counted
+from gpuprof.wording import counted, spell
 
 SMALLEST_BYTES = 8 << 20
 _UNRELIABLE = ("clock-offset",)
@@ -30,8 +30,8 @@ def read_around_steps(
     if not selection.steps or source.compressed or source.path.stat().st_size < SMALLEST_BYTES:
         return None
     source.way_to_read_less = (
-        "Name an NVTX range that is a step with --step-marker, so that only the chosen steps are "
-        "read."
+        f"Name an NVTX range that is a step with {spell('--step-marker')}, so that only the "
+        "chosen steps are read."
     )
     outline = Index(parse(Part.SPANS | Part.NO_OPERATORS))
     marker = selection.step_marker

@@ -6,18 +6,18 @@ from dataclasses import replace
 import msgspec
 
 from gpuprof import units
-from gpuprof.analysis.analyze import SECTIONS, Analysis
-from gpuprof.analysis.display import Table, describe_source
-from gpuprof.analysis.findings.base import Finding
-from gpuprof.analysis.replay.findings import describe_prediction
-from gpuprof.analysis.sections.base import THRESHOLD
+from gpuprof.analysis.analyze import Analysis
+from gpuprof.findings.base import Finding
+from gpuprof.measure.scale import THRESHOLD
 from gpuprof.render import data
+from gpuprof.render.analysis_tables import DETAILS, HEADLINES
 from gpuprof.render.blocks import Block, Item, Prose, lay_out
+from gpuprof.render.display import Table
+from gpuprof.render.overview import SUBJECTS
 from gpuprof.render.source_text import read_line
-from gpuprof.wording import counted
+from gpuprof.wording import counted, spell
 
 _BRIEF_ROWS, _BRIEF_FINDINGS = 4, 3
-_PAID_ONCE = ("warm-up",)
 
 
 def render(analysis: Analysis, warnings: list[str], form: str, *, width: int, full: bool) -> str:
@@ -38,7 +38,7 @@ def render_findings(analysis: Analysis, width: int) -> str:
     steps = [
         item
         for item in list_overview(analysis)
-        if item.label in ("Steps", "Slow steps", "Inference")
+        if item.label in ("Step", "Slow steps", "Inference")
     ]
     blocks = [
         Prose("", steps, hanging=True),
@@ -54,18 +54,17 @@ def list_findings(analysis: Analysis, *, quotes_code: bool) -> list[Item]:
         if finding.bytes_per_step:
             return f"{finding.id}: {units.size(finding.bytes_per_step)} per step"
         cost = units.duration(finding.lost_ns)
-        if finding.id in _PAID_ONCE:
-            cost += " in all"
-        elif finding.per_step_ns is not None:
+        if finding.per_step_ns is not None:
             cost = f"{units.duration(finding.per_step_ns)} per step"
         guess = " (an estimate)" if finding.estimate else ""
-        return f"{finding.id}: {cost}, {finding.share:.0%} of the time{guess}"
+        gain = "" if finding.gain_ns is None else f"; {units.duration(finding.gain_ns)} to gain"
+        return f"{finding.id}: {cost}, {finding.share:.0%} of the time{guess}{gain}"
 
     def show_source(finding: Finding) -> list[str]:
         if not finding.source:
             return []
         text = read_line(finding.source, analysis.ranks[0].source) if quotes_code else ""
-        return [f"At {describe_source(finding.source)}" + (f":  `{text}`" if text else ".")]
+        return [f"At {finding.source}" + (f":  `{text}`" if text else ".")]
 
     items = [
         Item(
@@ -73,7 +72,7 @@ def list_findings(analysis: Analysis, *, quotes_code: bool) -> list[Item]:
             [
                 *show_source(finding),
                 finding.evidence,
-                f"Try: {finding.advice}{describe_prediction(finding)}",
+                f"Try: {finding.advice} {finding.prediction}".strip(),
             ],
         )
         for number, finding in enumerate(analysis.findings, start=1)
@@ -104,18 +103,24 @@ def _state_findings(analysis: Analysis, hint: str, *, quotes_code: bool) -> Pros
 
 def list_overview(analysis: Analysis) -> list[Item]:
     """A line for each subject."""
-    return [Item(s.subject, [text]) for s in SECTIONS if (text := s.describe(analysis))]
+    return [
+        Item(subject, [text])
+        for subject, describe in SUBJECTS.items()
+        if (text := describe(analysis))
+    ]
 
 
 def list_tables(analysis: Analysis, *, headline: bool) -> dict[str, Table]:
     """By section."""
-    tables = {s.name: s.tabulate(analysis) for s in SECTIONS if s.is_headline == headline}
+    tables = {
+        name: tabulate(analysis) for name, tabulate in (HEADLINES if headline else DETAILS).items()
+    }
     return {name: table for name, table in tables.items() if table and table.rows}
 
 
 def _show_briefly(analysis: Analysis, is_terminal: bool) -> Iterator[Block]:
     """One screen: the worst findings, and a line for each subject."""
-    yield _state_findings(analysis, "--full", quotes_code=is_terminal)
+    yield _state_findings(analysis, spell("--full"), quotes_code=is_terminal)
     for name, table in list_tables(analysis, headline=True).items():
         yield table if name == "budget" else _cut(table)
     yield Prose("", list_overview(analysis), hanging=True)
@@ -132,4 +137,4 @@ def _cut(table: Table) -> Table:
     if len(table.rows) <= _BRIEF_ROWS:
         return table
     more = counted(len(table.rows) - _BRIEF_ROWS, "more row")
-    return replace(table, rows=table.rows[:_BRIEF_ROWS], notes=[f"{more} with --full."])
+    return replace(table, rows=table.rows[:_BRIEF_ROWS], notes=[f"{more} with {spell('--full')}."])

@@ -6,8 +6,8 @@ from html import escape
 
 import click
 
-from gpuprof.analysis.display import Table
 from gpuprof.render import safe, tables
+from gpuprof.render.display import Table
 from gpuprof.render.short_names import fitted
 from gpuprof.render.tables import wrapped
 

@@ -6,8 +6,8 @@ import json
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from gpuprof.analysis.display import Row
 from gpuprof.render import safe
+from gpuprof.render.display import Row
 
 SCHEMA = 1
 

@@ -10,9 +10,9 @@ from gpuprof.analysis.diff.counters import CounterChange
 from gpuprof.analysis.diff.matching import Change
 from gpuprof.analysis.diff.side import SideFacts
 from gpuprof.analysis.diff.verdict import JudgedChange, TimeChange, subtract
-from gpuprof.analysis.display import Column, Table
 from gpuprof.render import data
 from gpuprof.render.blocks import Block, Item, Prose, lay_out
+from gpuprof.render.display import Column, Table
 from gpuprof.wording import counted, first_few
 
 TERMINAL_ROWS = 8
@@ -115,12 +115,13 @@ def _headline(comparison: Comparison) -> str:
     time, cause = comparison.time, comparison.cause
     if time.change_percent is None:
         return "There is no elapsed time to compare, only the tables."
+    subject = "step" if comparison.per == "step" else "total"
     opening = {
         "faster": "Steps got faster:",
         "slower": "Steps got slower:",
         "unchanged": "No change in step time beyond noise:",
         "inconclusive": "Inconclusive, since steps vary too much:",
-        "unknown": "With no estimate of noise, the total went from",
+        "unknown": f"With no estimate of noise, the {subject} went from",
     }[comparison.verdict]
     typical, because = comparison.typical, ""
     if cause:

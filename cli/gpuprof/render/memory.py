@@ -5,12 +5,11 @@ from collections.abc import Iterator
 import msgspec
 
 from gpuprof import units
-from gpuprof.analysis import display
-from gpuprof.analysis.display import Column, Table, as_rows, describe_source
-from gpuprof.analysis.memory import DeviceMemory, Holder, Memory
-from gpuprof.render import data
+from gpuprof.memory import DeviceMemory, Holder, Memory
+from gpuprof.render import data, display
 from gpuprof.render.blocks import Block, Item, Prose, lay_out
-from gpuprof.wording import counted
+from gpuprof.render.display import Column, Table, as_rows
+from gpuprof.wording import counted, spell
 
 DEFAULT_ROWS = 10
 
@@ -36,7 +35,7 @@ def list_facts(device: DeviceMemory) -> Iterator[Item]:
     for failure in device.failures[-1:]:
         count = f", the last of {len(device.failures)} to fail," if device.failures[1:] else ""
         text = f"An allocation of {units.size(failure.bytes)}{count} failed"
-        text += f" at {describe_source(failure.source)}" if failure.source else ""
+        text += f" at {failure.source}" if failure.source else ""
         if failure.allocated_bytes and failure.reserved_bytes:
             sizes = map(units.size, (failure.allocated_bytes, failure.reserved_bytes))
             text += ", with {} in use of {} reserved".format(*sizes)
@@ -48,9 +47,7 @@ def list_facts(device: DeviceMemory) -> Iterator[Item]:
         held = (f"{holder.name} {units.size(holder.bytes)}" for holder in device.residents)
         yield Item("Held all along", [", ".join(held)])
     if device.leak:
-        owner = (
-            f", allocated at {describe_source(device.leak.source)}" if device.leak.source else ""
-        )
+        owner = f", allocated at {device.leak.source}" if device.leak.source else ""
         yield Item("Leak", [f"{units.size(device.leak.bytes)} per step{owner}"])
     elif device.growth_per_step_bytes is not None:
         yield Item("Growth", [f"{_show_size(device.growth_per_step_bytes)} per step"])
@@ -69,7 +66,10 @@ def list_tables(device: DeviceMemory, limit: int) -> Iterator[Table]:
             Column("calls", "Calling", spare=1),
         ]
         columns += [Column("bytes", "Bytes", _show_size), display.SHARE]
-        more = f"{counted(len(holders) - limit, 'more row')}: --top {len(holders)} shows all."
+        more = (
+            f"{counted(len(holders) - limit, 'more row')}: {spell(f'--top {len(holders)}')} shows "
+            "all."
+        )
         if rows:
             yield Table(
                 f"Live at the peak, by {what}", columns, rows, [more] if holders[limit:] else []

@@ -6,13 +6,14 @@ from dataclasses import replace
 import msgspec
 
 from gpuprof import units
-from gpuprof.analysis.display import Table, quote
-from gpuprof.analysis.roofline import tables
-from gpuprof.analysis.roofline.peaks import Peaks
-from gpuprof.analysis.roofline.result import Roofline, state_mfu
 from gpuprof.render import data
+from gpuprof.render import roofline_tables as tables
 from gpuprof.render.blocks import Block, Item, Prose, lay_out
-from gpuprof.wording import counted
+from gpuprof.render.display import Table
+from gpuprof.roofline.peaks import Peaks
+from gpuprof.roofline.result import Roofline, state_mfu
+from gpuprof.trace.names import quote, shorten_shapes
+from gpuprof.wording import counted, spell
 
 _TERMINAL_ROWS, _REASONS = 15, 5
 
@@ -32,7 +33,11 @@ def list_overview(roofline: Roofline) -> list[Item]:
     items = [Item("Peaks", [_describe_peaks(p, roofline)]) for p in roofline.peaks if p.source]
     if mfu := state_mfu(roofline).removeprefix("MFU "):
         coverage = roofline.matrix_coverage or 1
-        part = f", from {units.share(coverage)} of the matrix kernels' time" * (coverage < 0.995)
+        part = (
+            f", from {units.share(coverage)} of the matrix kernels' time"
+            if coverage < 0.995
+            else ""
+        )
         items.append(Item("MFU", [mfu + part]))
     if roofline.launches:
         launches = counted(sum(launch.calls for launch in roofline.launches), "launch", "launches")
@@ -51,7 +56,7 @@ def list_overview(roofline: Roofline) -> list[Item]:
 def _describe_peaks(peaks: Peaks, roofline: Roofline) -> str:
     used = {"any", *(row.precision for row in roofline.rows if row.flops)}
     rates = [
-        units.flop_rate(rate) + f" in {precision}" * (precision != "any")
+        units.flop_rate(rate) + ("" if precision == "any" else f" in {precision}")
         for precision, rate in peaks.flops_per_s.items()
         if precision in used
     ]
@@ -62,7 +67,11 @@ def _describe_peaks(peaks: Peaks, roofline: Roofline) -> str:
 def _list_blocks(roofline: Roofline, limit: int | None) -> Iterator[Block]:
     def cut(table: Table, count: int) -> Table:
         hidden = count - len(table.rows)
-        more = [f"{counted(hidden, 'more row')}: --top {count} shows all."] if hidden else []
+        more = (
+            [f"{counted(hidden, 'more row')}: {spell(f'--top {count}')} shows all."]
+            if hidden
+            else []
+        )
         return replace(table, notes=[*table.notes, *more])
 
     rows, kernels = roofline.rows, roofline.kernels
@@ -70,7 +79,7 @@ def _list_blocks(roofline: Roofline, limit: int | None) -> Iterator[Block]:
     if rows and rows != kernels:
         yield cut(tables.tabulate_operators(rows[:limit]), len(rows))
     reasons = [
-        Item("", [f"{quote(row.name)} on {tables.shorten_shapes(row.shapes)[:60]}: {row.reason}."])
+        Item("", [f"{quote(row.name)} on {shorten_shapes(row.shapes)[:60]}: {row.reason}."])
         for row in rows[:limit]
         if row.reason and row.bound != "latency"
     ]

@@ -3,13 +3,13 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from gpuprof.analysis.display import Table
 from gpuprof.analysis.summary import Tables
-from gpuprof.analysis.tables import find_table
 from gpuprof.protocol.choices import SORT_COLUMNS
 from gpuprof.render import data
 from gpuprof.render.blocks import lay_out
-from gpuprof.wording import counted
+from gpuprof.render.columns import TRANSFERS, choose_layout
+from gpuprof.render.display import Table
+from gpuprof.wording import counted, spell
 
 DEFAULT_ROWS = 20
 
@@ -26,16 +26,23 @@ def render(
 
 def list_tables(found: Tables, sort: str, limit: int | None) -> Iterator[Table]:
     for name, frame in found.items():
-        table = find_table(name)
+        title, every = choose_layout(name, frame)
         columns = [
             replace(column, spare=0) if column.key == SORT_COLUMNS[sort] else column
-            for column in table.choose_columns(frame)
+            for column in every
             if not (column.hides_zeros and column.key in frame and not frame[column.key].sum())
         ]
         shown = frame[: min(limit or frame.height, frame.height)]
         more = counted(frame.height - shown.height, "more row")
-        notes = [f"{more}: --top {frame.height} shows all."] if shown.height < frame.height else []
+        notes = (
+            [f"{more}: {spell(f'--top {frame.height}')} shows all."]
+            if shown.height < frame.height
+            else []
+        )
         if name == "modules" and shown["name"].str.contains("*", literal=True).any():
-            notes.append("A * stands for the numbers of like blocks: --no-fold shows each.")
-        yield Table(table.title, columns, shown.to_dicts(), notes)
-        yield from table.list_extras(frame)
+            notes.append(
+                f"A * stands for the numbers of like blocks: {spell('--no-fold')} shows each."
+            )
+        yield Table(title, columns, shown.to_dicts(), notes)
+        if name == "gpu" and (transfers := frame.drop_nulls("bytes").to_dicts()):
+            yield Table("Copies and memsets", TRANSFERS, transfers)

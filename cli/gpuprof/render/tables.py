@@ -7,8 +7,8 @@ from collections.abc import Sequence
 import click
 from rich.cells import cell_len
 
-from gpuprof.analysis.display import Table
 from gpuprof.render import safe
+from gpuprof.render.display import Table
 from gpuprof.render.short_names import fitted
 
 _GAP = "  "

@@ -5,12 +5,12 @@ from collections.abc import Iterator, Sequence
 import msgspec
 
 from gpuprof import units
-from gpuprof.analysis.display import NAME, SHARE, Column, Table, as_rows
-from gpuprof.analysis.replay.job import UNSOUND_SHARE
-from gpuprof.analysis.replay.path import BREAKDOWNS
-from gpuprof.analysis.replay.predict import Part, Prediction, Scenario, Share
 from gpuprof.render import data
 from gpuprof.render.blocks import Block, Item, Prose, lay_out
+from gpuprof.render.display import NAME, SHARE, Column, Table, as_rows
+from gpuprof.replay.path import BREAKDOWNS
+from gpuprof.replay.predict import TWICE_AS_FAST, PathPart, Prediction, Scenario, Share
+from gpuprof.replay.replayer import UNSOUND_SHARE
 from gpuprof.wording import counted
 
 _PATH_ROWS, _BREAKDOWN_ROWS = 8, 5
@@ -29,7 +29,7 @@ def render(
 
 
 def _show(answer: Prediction, top: int | None, *, is_cut: bool) -> Iterator[Block]:
-    def tabulate(title: str, parts: Sequence[Part | Share], most: int, key: str = "") -> Table:
+    def tabulate(title: str, parts: Sequence[PathPart | Share], most: int, key: str = "") -> Table:
         rows = [row | {"name": row["name"] or f"(no {key})"} for row in as_rows(parts, "ns")]
         shown = top or (most if is_cut else len(rows))
         if len(rest := as_rows(parts, "ns")[shown:]) > 1:
@@ -87,6 +87,7 @@ def _tabulate_scenarios(answer: Prediction) -> Table:
 
     rows = [
         msgspec.structs.asdict(own)
+        | ({"change": "Every kernel twice as fast"} if own.change == str(TWICE_AS_FAST) else {})
         | {"gain": _describe_gain(answer.baseline_ns, own.predicted_ns), "kind": judge(own)}
         for own in answer.scenarios
     ]

@@ -15,10 +15,11 @@ _NSYS_ROWS = {
 }
 # Where the text that the program printed is among the strings.
 _NSYS_STREAMS = ("ProcessStreams", "ANALYSIS_FILE")
-# Each process on the machine has a string of NAME=value pairs, with NUL between them.
+# Each process on the machine has a string of NAME=value pairs, with NUL between them. The names of
+# kernels may hold an = too, but only after a bracket.
 _ENVIRONMENT = (
     "instr(CAST(value AS BLOB), x'00') OR (value GLOB '?*=*' "
-    "AND substr(value, 1, instr(value, '=') - 1) NOT GLOB '*[^A-Za-z0-9_.%-]*')"
+    "AND substr(value, 1, instr(value, '=') - 1) NOT GLOB '*[(<[]*')"
 )
 
 

@@ -61,6 +61,7 @@ def list_flags(tool: Path, command: str) -> frozenset[str]:
 def export(tool: Path, report: Path, database: Path) -> None:
     """The database gets its name only once it is clean of environments and command lines."""
     draft = database.with_suffix(".draft")
+    draft.unlink(missing_ok=True)  # of an export that was killed
 
     def convert(*flags: str) -> None:
         start: list[str | Path] = [tool, "export", "--type=sqlite"]
@@ -76,7 +77,9 @@ def export(tool: Path, report: Path, database: Path) -> None:
         clean_nsys_export(draft)
     except OSError as error:
         draft.unlink()
-        raise ConversionError("", f"{error}.") from error
+        room = f"{draft.parent.parent} and {disks.temporary_folder()} (TMPDIR)"
+        fix = f" That needs room for a second copy, in {room}." if "is full" in str(error) else ""
+        raise ConversionError("", f"{error}.{fix}") from error
     draft.replace(database)
 
 

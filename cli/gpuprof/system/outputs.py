@@ -16,6 +16,7 @@ from gpuprof.errors import GpuprofError
 from gpuprof.system import disks, owners
 from gpuprof.system.owners import STAGING_PREFIX, Owner
 from gpuprof.system.signals import signals_deferred
+from gpuprof.wording import spell
 
 
 class NameTakenError(GpuprofError):
@@ -43,7 +44,7 @@ class Staging:
                     self.folder.rename(kept)
                     raise GpuprofError(
                         f"{output} appeared while gpuprof was working, and was left as it is. "
-                        f"The new files are in {kept}; use --force to replace files."
+                        f"The new files are in {kept}; use {spell('--force')} to replace files."
                     )
 
 
@@ -97,7 +98,7 @@ def _sweep(parent: Path) -> None:
             owner = owners.read_owner(folder)
             if owner and not owner.stem and owners.is_abandoned(folder, owner):
                 _remove(folder)
-    for lock in parent.glob(f"{STAGING_PREFIX}*.lock"):
+    for lock in parent.glob(f"{STAGING_PREFIX}{'[0-9a-f]' * 16}.lock"):
         with suppress(OSError), lock.open("r+") as file:
             fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
             if time.time() - lock.stat().st_mtime > 1:  # or its maker is about to take it
@@ -117,15 +118,15 @@ def check(outputs: Sequence[Path], *, force: bool, inputs: Sequence[Path] = ()) 
             raise GpuprofError(f"{output} is a folder or a device. Name a file to write.")
         if any(source.exists() and output.samefile(source) for source in inputs):
             raise GpuprofError(
-                f"{output} is also an input, and inputs are never replaced, even with --force. "
-                "Choose another output name."
+                f"{output} is also an input, and inputs are never replaced, even with "
+                f"{spell('--force')}. Choose another output name."
             )
     taken = [str(output) for output in outputs if os.path.lexists(output)]
     if taken and not force:
         exist, them = ("exists", "it") if len(taken) == 1 else ("exist", "them")
         raise NameTakenError(
             f"{', '.join(taken)} already {exist}. "
-            f"Add --force to replace {them}, or choose another output name."
+            f"Add {spell('--force')} to replace {them}, or choose another output name."
         )
 
 
@@ -145,7 +146,7 @@ def _locked(output: Path) -> Iterator[None]:
         if not held:
             raise NameTakenError(
                 f"Another gpuprof is writing {output}. Choose another output name, "
-                "or wait for it and then add --force."
+                f"or wait for it and then add {spell('--force')}."
             )
         try:
             yield

@@ -21,6 +21,7 @@ class Owner(msgspec.Struct):
     pid: int
     started: float
     stem: str = ""  # of a capture's files
+    temporary_folder: str = ""  # where its nsys records
     keeps_report: bool = False
 
     @classmethod

@@ -1,17 +1,11 @@
 """Tracing the backward pass to the forward operators, and so the modules, that it belongs to."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
-
 import polars as pl
 
 from gpuprof.trace import classify, intervals
 from gpuprof.trace.arrays import NONE, UNKNOWN, Ints, look_up, np, sum_by
 from gpuprof.trace.events import Events
-
-if TYPE_CHECKING:
-    from gpuprof.trace.index import Index
+from gpuprof.trace.index import Index
 
 
 def find_gradient_functions(index: Index) -> tuple[Events, Ints]:

@@ -5,7 +5,7 @@ import re
 from gpuprof.protocol.labels import DECODE, PREFILL
 
 # Host spans.
-DATA_LOADING = (
+_DATA_LOADING = re.compile(
     r"(?i)^enumerate\(DataLoader\)|^\W*data\W*$|data[ _-]?load"
     r"|(^|[^a-z])load[ _-]?(data|batch)|^\W*(get|next|fetch)[ _-]?batch"
 )
@@ -23,6 +23,10 @@ STAGES = {
     "prefill": rf"^{PREFILL}$|^execute_(\d+_)?context_[1-9]|^step\[(EXTEND|PREFILL|MIXED)",
     "decode": rf"^{DECODE}$|^execute_.*_generation_[1-9]|^step\[(DECODE|MIXED|TARGET_VERIFY)",
 }
+# "Batch 7", "iter_7/100", "Step 10 to 20"
+_TRAILING_NUMBERS = re.compile(
+    r"[\s#:=_\[(-]{0,3}\d{1,20}(\s?(/|-|to|of)\s?\d{1,20})?[\s#\])]{0,3}$"
+)
 LOADING_CODE = r"Module Loading|Function Loading"  # among the records of overhead
 
 KERNEL_LAUNCH = r"Launch(Cooperative)?Kernel|GraphLaunch|^cudaLaunch$|EnqueueKernelLaunch"
@@ -38,3 +42,14 @@ CALL_KINDS = {
 
 def call_kind(name: str) -> str:
     return next((kind for kind, pattern in CALL_KINDS.items() if re.search(pattern, name)), "other")
+
+
+def stem(name: str) -> str:
+    """What the occurrences of a range have in common."""
+    if engine := re.match(ENGINE_STEP, name):
+        return re.split(r"[_\[]", engine[0])[0]
+    return name[:-60] + _TRAILING_NUMBERS.sub("", name[-60:]) or name
+
+
+def is_data_loading(name: str) -> bool:
+    return _DATA_LOADING.search(stem(name)) is not None

@@ -203,6 +203,9 @@ class Events:
     def on_processes(self) -> Layer:
         return Layer(self.process, self.start, self.end)
 
+    def are_named(self, *names: str) -> Mask:
+        return self.has_name(names.__contains__)
+
     def keep_outermost(self) -> Self:
         return self[self.on_threads.find_outermost()]
 
@@ -221,7 +224,7 @@ class Events:
 
 
 class Work(Events):
-    """Kernels, copies and the like. Their `thread` is the one that launched them, or NONE."""
+    """Kernels, copies and the like. A piece's `thread` is the one that launched them, or NONE."""
 
     @property
     def launch(self) -> Ints:
@@ -236,3 +239,6 @@ class Work(Events):
     @property
     def is_launched(self) -> Mask:
         return np.asarray(self.launch != NONE)
+
+    def has_direction(self, direction: str) -> Mask:
+        return np.asarray(self.series("direction").eq_missing(direction).to_numpy())

@@ -9,6 +9,7 @@ from gpuprof.trace.names import without_parameters
 COMMUNICATION, COPY, LAYOUT_CHANGE = "communication", "copy", "layout change"
 CONVOLUTION, MATRIX_PRODUCT, ATTENTION = "convolution", "matrix product", "attention"
 OTHER = "other"
+IN_GRAPHS = "unknown, in whole CUDA graphs"  # what a graph holds, if only the graph was recorded
 MATRIX_WORK = (CONVOLUTION, MATRIX_PRODUCT, ATTENTION)
 
 COMMUNICATION_KERNELS = (
@@ -16,6 +17,7 @@ COMMUNICATION_KERNELS = (
     r"|reduce_?scatter|all_?(to|2)_?all|\b(dpsk::ep|deep_ep|pplx|mori|quickreduce)::|userbuffers"
     r"|multimem|(one|two)_?shot|symmetric_memory::|barrier_?(kernel|all)|(\b|_)barrier\b"
 )
+OPTIMIZER_KERNELS = r"multi_tensor_apply|Fused(Adam|Sgd|Adagrad)"
 NCHW_NHWC = r"(?i)nchwToNhwc|nhwcToNchw|^batched_transpose_"
 POINT_TO_POINT = r"Kernel_(SendRecv|Send|Recv)"
 # Float32 matrix work. On tensor cores, it is TF32.
@@ -97,7 +99,7 @@ _TABLE = [
         r"|^cupy_\w+__|scalePackedTensor|fill|quant|cast_to|silu|gelu|swiglu|SubTensorOp",
     ),
 ]
-FAMILIES = list(dict.fromkeys([*(row.family for row in _TABLE), OTHER]))
+FAMILIES = list(dict.fromkeys([*(row.family for row in _TABLE), IN_GRAPHS, OTHER]))
 
 _WITH_TENSOR_CORES = re.compile(
     r"[hsid](884|1688|16816|16832|8816)|tensorop|tensor\d+x\d+x\d+|[whigu]mma|warpgroupsize|nvjet"

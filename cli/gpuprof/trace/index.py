@@ -2,9 +2,10 @@
 
 import copy
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeVar
 
 import polars as pl
 
@@ -12,12 +13,13 @@ from gpuprof.protocol.labels import RECOMPUTE
 from gpuprof.trace import classify
 from gpuprof.trace.arrays import NONE, UNKNOWN, Ints, Mask, look_up, np, to_array, to_series
 from gpuprof.trace.events import Events, Table, Threads, Work
-from gpuprof.trace.families import FAMILIES, classify_kernel
-from gpuprof.trace.lines import Lines
+from gpuprof.trace.families import FAMILIES, IN_GRAPHS, classify_kernel
 from gpuprof.trace.model import Trace
 from gpuprof.trace.tracks import Layer, Moments
+from gpuprof.trace.waits import find_blocking_calls
 
 _AFFECTED_BY_STEPS = ("steps", "_homes", "launches_in_ranges")
+_Result = TypeVar("_Result")
 
 
 class Index:
@@ -29,14 +31,23 @@ class Index:
         self.calls = self.wrap(trace.calls)
         self.all_spans = self.wrap(trace.spans)
         self._spans: dict[tuple[str, ...], Events] = {}
+        self._derived: dict[object, Any] = {}
+
+    def once(self, derive: Callable[["Index"], _Result]) -> _Result:
+        """A function's result for this index, which must not refer back to the index."""
+        if derive not in self._derived:
+            self._derived[derive] = derive(self)
+        result: _Result = self._derived[derive]
+        return result
 
     def wrap(self, frame: pl.DataFrame) -> Events:
         return Events(Table(frame, self.threads))
 
     def with_steps(self, steps: pl.DataFrame) -> "Index":
-        """It shares what has been worked out, and does not depend on them."""
+        """Another index, which shares whatever does not depend on the steps."""
         other = copy.copy(self)
         other.trace = replace(self.trace, steps=steps, has_sought_steps=True)
+        other._derived = {}
         for name in _AFFECTED_BY_STEPS:
             vars(other).pop(name, None)
         return other
@@ -67,7 +78,7 @@ class Index:
 
     @cached_property
     def families(self) -> Ints:
-        """For each piece of work, a position in FAMILIES. It is NONE for all but kernels."""
+        """For each piece of work, a position in FAMILIES. It is NONE for copies and memsets."""
         work, ops = self.work, self.spans("op")
         operator = look_up(ops.name, ops.on_threads.find_innermost(work.thread, work.launch_start))
         names, operators = work.names, [*ops.names, ""]
@@ -78,7 +89,8 @@ class Index:
             for kernel, launcher in zip(*np.divmod(distinct, len(operators)), strict=True)
         ]
         family = np.array(found, dtype=np.int8)[np.searchsorted(distinct, pairs)]
-        return np.where(work.has_kind("kernel"), family, np.int8(NONE))
+        family[work.has_kind("graph")] = FAMILIES.index(IN_GRAPHS)
+        return np.where(work.has_kind("kernel", "graph"), family, np.int8(NONE))
 
     def has_family(self, work: Work, *names: str) -> Mask:
         return np.array([name in names for name in (*FAMILIES, None)])[self.families[work.rows]]
@@ -95,8 +107,13 @@ class Index:
         return self.wrap(self.trace.steps)
 
     @cached_property
-    def lines(self) -> Lines:
-        return Lines(self)
+    def blocks(self) -> Mask:
+        """For each call, whether it keeps the host waiting for the GPU."""
+        return find_blocking_calls(self.calls, self.work)
+
+    @property
+    def steady_steps(self) -> Events:
+        return self.steps[self.steps.column("is_steady").astype(bool)]
 
     @cached_property
     def outermost_ops(self) -> Events:
@@ -109,7 +126,7 @@ class Index:
 
     @cached_property
     def launches(self) -> Moments:
-        """On their threads, each weighing as much as its work took."""
+        """Each launch as a moment on its thread, weighing as much as its work took."""
         return Moments(self.work.thread, self.work.launch_start, self.work.length)
 
     @cached_property

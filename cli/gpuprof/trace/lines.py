@@ -3,7 +3,6 @@
 import re
 from functools import cached_property
 from pathlib import PureWindowsPath
-from typing import TYPE_CHECKING
 
 import msgspec
 
@@ -11,10 +10,8 @@ from gpuprof.protocol.notes import HELD_UP, IN_PYTHON
 from gpuprof.trace.arrays import NONE, Ints, look_up, np, split_by, sum_by
 from gpuprof.trace.backward import find_forward_operators, find_gradient_functions
 from gpuprof.trace.events import Events, Work
+from gpuprof.trace.index import Index
 from gpuprof.trace.intervals import Union
-
-if TYPE_CHECKING:
-    from gpuprof.trace.index import Index
 
 FRAME = re.compile(r"(.*?)\((\d{1,9})\): (.*)")
 
@@ -33,6 +30,12 @@ class Source(msgspec.Struct, frozen=True, omit_defaults=True):
     @property
     def name(self) -> str:
         return f"{PureWindowsPath(self.file).name}:{self.line}"  # it takes either slash
+
+    def __str__(self) -> str:
+        calls = f", calling {self.calls}" if self.calls else ""
+        share = f" ({self.share:.0%} of it)" if self.share else ""
+        before = " or just before it" if self.or_before else ""
+        return f"{self.name} in {self.function}{before}{calls}{share}"
 
 
 class Stacks:
@@ -91,9 +94,9 @@ class Stacks:
 
 
 class Lines(Stacks):
-    """A trace's. It is false if the trace has none."""
+    """A trace's stacks over time: `index.once(Lines)`. It is false if the trace has none."""
 
-    def __init__(self, index: "Index") -> None:
+    def __init__(self, index: Index) -> None:
         self.stretches = index.wrap(index.trace.stacks)
         super().__init__(self.stretches.names)
         if self:  # all else is found now, since it must not keep the index alive

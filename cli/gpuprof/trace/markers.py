@@ -8,21 +8,22 @@ import polars as pl
 from gpuprof.errors import GpuprofError
 from gpuprof.trace import classify, intervals
 from gpuprof.trace.arrays import Ints, Mask, np, split_by, to_array
+from gpuprof.trace.classify import stem
 from gpuprof.trace.events import Events
 from gpuprof.trace.index import Index
+from gpuprof.trace.repeats import find_repeats
 from gpuprof.trace.tracks import Layer, Moments
+from gpuprof.wording import spell
 
-# "Batch 7", "iter_7/100", "Step 10 to 20"
-_TRAILING_NUMBERS = re.compile(
-    r"[\s#:=_\[(-]{0,3}\d{1,20}(\s?(/|-|to|of)\s?\d{1,20})?[\s#\])]{0,3}$"
-)
 _LEAST_SHARE = 0.25  # of the work, for a range to be a step, unless it is named like one
+_WHOLE_SHARE = 0.8  # of the launches from its first start to its last end; less is a part of a step
+_LONGEST_TURN, _UNLIKE = 4, 1.5  # optimizers that take turns, and the ratio of their updates' times
 _ROUNDING_NS = 2000
 _STEP_WORD = re.compile("step|iter|batch|frame|request", re.IGNORECASE)
 
 
 def find_markers(index: Index, marker: str | None = None, *, may_guess: bool = True) -> Events:
-    """By process and start. `marker` names the range that is a step.
+    """The steps' ranges, by process and start. `marker` names the range that is a step.
 
     A guess is a choice of range that depends on how much GPU work each launched.
     """
@@ -39,13 +40,6 @@ def trim_ends(spans: Events) -> Ints:
 def drop_unclosed(spans: Events) -> Events:
     unclosed = spans.table.frame["unclosed"]
     return spans[~to_array(unclosed, 0)[spans.rows]] if unclosed.any() else spans
-
-
-def stem(name: str) -> str:
-    """What the occurrences of a range have in common."""
-    if engine := re.match(classify.ENGINE_STEP, name):
-        return re.split(r"[_\[]", engine[0])[0]
-    return name[:-60] + _TRAILING_NUMBERS.sub("", name[-60:]) or name
 
 
 def match_name(spans: Events, name: str) -> Mask:
@@ -67,7 +61,7 @@ def _find_named(index: Index, marker: str) -> Events:
     if not len(found):
         raise GpuprofError(
             f"{index.trace.source} has no range called {marker!r} to take for a step. "
-            "`gpuprof summary --table ranges` lists those that it has."
+            f"{spell('summary --table ranges')} lists those that it has."
         )
     return found
 
@@ -79,17 +73,32 @@ def _find_any(index: Index, may_guess: bool) -> Events:
     if len(declared) or len(of_engine):
         return max(declared, of_engine, key=len)
     updates = drop_unclosed(ranges[ranges.matches(classify.OPTIMIZER_STEP)]).keep_outermost()
-    if len(updates) <= len(np.unique(updates.process)):
-        return _find_repeating(index, None, may_guess)
-    repeating = _find_repeating(index, updates, may_guess)
-    return repeating if len(repeating) else _mark_by_updates(index, updates)
+    if len(updates) > len(np.unique(updates.process)):
+        found, _ = _find_repeating(index, updates, may_guess)
+        return found if len(found) else _mark_by_updates(index, updates)
+    found, is_sure = _find_repeating(index, None, may_guess)
+    return found if is_sure or not may_guess else _check_by_launches(index, found)
 
 
-def _find_repeating(index: Index, updates: Events | None, may_guess: bool) -> Events:
-    """The outermost range that repeats. Between equals, a numbered one, then the busier."""
+def _check_by_launches(index: Index, ranges: Events) -> Events:
+    """A range that repeats may be only a part of a step, or a layer of one."""
+    repeats, work = find_repeats(index), index.work
+    if not len(ranges) or not work.is_launched.any():
+        return ranges if len(ranges) else repeats
+    positions, threads = index.lend_to_home(work.thread, work.launch_start)
+    held = np.unique(positions[ranges.on_threads.covers(threads, work.launch_start[positions])])
+    among = (work.launch_start >= ranges.start.min()) & (work.launch_start < ranges.end.max())
+    is_part = len(held) < _WHOLE_SHARE * among.sum()
+    is_layer = len(ranges) >= 3 * len(repeats)
+    return repeats if len(repeats) and (is_part or is_layer) else ranges
+
+
+def _find_repeating(index: Index, updates: Events | None, may_guess: bool) -> tuple[Events, bool]:
+    """The outermost range that repeats, and whether it is named like a step. Between equals, a
+    numbered one wins, and then the busier."""
     ranges = index.spans("range")
-    others = (classify.LIBRARY_RANGE, classify.DATA_LOADING, classify.OPTIMIZER_RANGE)
-    ranges = ranges[~np.any([ranges.matches(pattern) for pattern in others], axis=0)]
+    is_other = ranges.matches(classify.LIBRARY_RANGE) | ranges.matches(classify.OPTIMIZER_RANGE)
+    ranges = ranges[~is_other & ~ranges.has_name(classify.is_data_loading)]
     depths = np.zeros(len(index.all_spans), dtype=np.int32)
     trimmed = trim_ends(ranges)
     depths[ranges.rows] = Layer(ranges.thread, ranges.start, trimmed).compute(intervals.depths)
@@ -113,8 +122,8 @@ def _find_repeating(index: Index, updates: Events | None, may_guess: bool) -> Ev
         if not may_guess and (equals[1:] or not is_sure):
             break
         if weights[best] > (0 if is_sure else _LEAST_SHARE):
-            return equals[best][1]
-    return ranges[np.zeros(0, dtype=np.int32)]
+            return equals[best][1], bool(is_sure)
+    return ranges[np.zeros(0, dtype=np.int32)], False
 
 
 def _fits(ranges: Events, updates: Events, is_numbered: bool) -> bool:
@@ -137,6 +146,8 @@ def _mark_by_updates(index: Index, updates: Events) -> Events:
         # An optimizer may step once for each parameter group, with nothing in between.
         is_last = np.append(work.count_within(own.process[1:], own.end[:-1], own.start[1:]), 1) > 0
         own = own[is_last] if is_last[:-1].any() else own
+        turns = _count_turns(index, own)
+        own = own[np.arange((len(own) - 1) % turns, len(own), turns)]
         starts = (e.start[e.process == process] for e in (index.all_spans, index.calls))
         start = np.append(np.concatenate(list(starts)).min(), own.end[:-1])
         # The capture may have begun in the middle of the first, or long before it.
@@ -147,6 +158,23 @@ def _mark_by_updates(index: Index, updates: Events) -> Events:
     return index.wrap(pl.concat(frames))
 
 
+def _count_turns(index: Index, updates: Events) -> int:
+    """How many optimizers of one class take turns. Their updates differ in size, again and
+    again."""
+    launched = updates.sum_within(index.launches)
+    later = updates[np.arange(1, len(updates))]  # the first also makes the optimizer's state
+    sizes = (
+        (launched if launched.any() else updates.length)[1:],
+        later.count_starts_of(index.spans("op")),
+    )
+    for turns in range(2, min(_LONGEST_TURN, len(later) // 2) + 1):
+        for size, ratio in zip(sizes, (_UNLIKE, 1), strict=True):
+            each = [size[first::turns] for first in range(turns)]
+            if max(turn.min() for turn in each) > ratio * min(turn.max() for turn in each):
+                return turns
+    return 1
+
+
 def _keep_shallowest(ranges: Events, depths: Ints) -> Events:
     depth, process = depths[ranges.rows], ranges.process
     least = np.full(process.max() + 1, depth.max())
@@ -155,7 +183,7 @@ def _keep_shallowest(ranges: Events, depths: Ints) -> Events:
 
 
 def _weigh(index: Index, ranges: Events) -> float:
-    """Their share of the GPU's work, or without any launches, of the time."""
+    """The ranges' share of the GPU's work, or without any launches, of the time."""
     if index.work.is_launched.any():
         return int(ranges.sum_within(index.launches_in_ranges).sum()) / max(
             int(index.work.length.sum()), 1

@@ -8,7 +8,9 @@ from typing import Any
 
 import polars as pl
 
+from gpuprof.errors import GpuprofError
 from gpuprof.trace.replays import Replay
+from gpuprof.wording import spell
 
 Name = pl.Categorical()
 ActivityKind = pl.Enum(["kernel", "memcpy", "memset", "graph"])
@@ -53,8 +55,18 @@ SPANS = schema(
     unclosed=pl.Boolean,
 )
 # A step runs from the end of the one before to the end of its own work, on the host or the GPU.
+# Those at the start that belong to the job's set-up are not steady.
 STEPS = schema(
-    "start", "end", "host_start", "host_end", "pid", "tid", "index", name=Name, kind=StepKind
+    "start",
+    "end",
+    "host_start",
+    "host_end",
+    "pid",
+    "tid",
+    "index",
+    name=Name,
+    kind=StepKind,
+    is_steady=pl.Boolean,
 )
 # Values over time. Those of `memory` have a `place`, such as CPU or GPU 0.
 SAMPLES = schema(
@@ -214,6 +226,13 @@ class Trace:
             return self
         stacks = self.stacks.with_columns(pl.col("start", "end").clip(*(self.extent or (0, 0))))
         return replace(self, stacks=stacks.filter(pl.col("end") > pl.col("start")))
+
+    def require_start_times(self, purpose: str) -> None:
+        if not self.has_start_times:
+            raise GpuprofError(
+                f"{self.source} gives durations but no start times, which {purpose} needs. Use "
+                f"{spell('summary')}, or profile again with `gpustarttimestamp` in the config."
+            )
 
     def explain_summary(self, consequence: str, fix: str) -> str:
         """For a trace that has totals and no events."""

@@ -9,6 +9,7 @@ from gpuprof.protocol.labels import CLASS_SEPARATOR, MODULE_PREFIX, STEP_PREFIX
 from gpuprof.trace.model import Name, SpanKind
 
 ALL_STEPS = STEP_PREFIX.rstrip("#")  # the row that they share in a table
+REPEAT = "repeating launches"  # the name of a step that nothing marks
 MEMSET = "[CUDA memset]"
 GRAPH = "[CUDA graph]"
 MIGRATION_TO_DEVICE = "Migration HtoD"
@@ -151,6 +152,19 @@ def classify_spans(spans: pl.DataFrame) -> pl.DataFrame:
         name=found["new_name"].gather(rows),
         kind=found["new_kind"].gather(rows),
     )
+
+
+def quote(name: str) -> str:
+    """A name as it appears in a sentence."""
+    bare = without_parameters(name.removeprefix("void "))
+    bare = bare.removeprefix("autograd::engine::evaluate_function: ")
+    return f"`{bare if len(bare) <= 70 else bare[:69] + '…'}`"
+
+
+def shorten_shapes(shapes: str | None) -> str:
+    """`[[2,3],[3,4],[]]` is `2x3 3x4`."""
+    tensors = (shapes or "").replace(" ", "").replace("[", "").split("]")
+    return " ".join(filter(None, (tensor.strip(",").replace(",", "x") for tensor in tensors)))
 
 
 def without_parameters(name: str) -> str:

@@ -28,6 +28,13 @@ def find_phases(index: Index) -> Events:
     return ranges[~(is_in_code(ranges.start - 1) & is_in_code(ranges.start))].keep_outermost()
 
 
+def find_loading(index: Index) -> Events:
+    """The ranges in which a thread loads data, or waits for it."""
+    ranges = drop_unclosed(index.spans("range"))
+    ranges = ranges[ranges.has_name(classify.is_data_loading)]
+    return ranges[~holds_a_step(ranges, index.steps)]
+
+
 def find_pauses(index: Index) -> Events:
     """A collection during a compilation or a checkpoint is a part of that."""
     pauses = index.spans("pause")

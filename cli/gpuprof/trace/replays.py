@@ -5,7 +5,7 @@ from typing import Literal
 
 import msgspec
 
-Fault = Literal["uncoalesced-access", "bank-conflicts", "small-grid", "low-occupancy"]
+Flaw = Literal["uncoalesced-access", "bank-conflicts", "small-grid", "low-occupancy"]
 Size = tuple[int, int, int]
 
 
@@ -50,7 +50,7 @@ class Replay(msgspec.Struct, frozen=True, kw_only=True):
     bank_conflict_share: float | None = None  # of its passes over shared memory
     # The faults that ncu's rules name, each with the percentage of the time that ncu expects to
     # gain, if it says.
-    estimates: dict[Fault, float | None] = {}
+    estimates: dict[Flaw, float | None] = {}
 
 
 def count_blocks(grid: Size | None) -> int | None:

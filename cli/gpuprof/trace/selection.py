@@ -14,7 +14,7 @@ from gpuprof.trace.intervals import Union
 from gpuprof.trace.model import Notice, Part, Trace
 from gpuprof.trace.names import list_spellings
 from gpuprof.trace.tracks import Layer, Moments
-from gpuprof.wording import counted
+from gpuprof.wording import counted, spell
 
 
 class NotInTraceError(GpuprofError):
@@ -40,7 +40,8 @@ class Selection:
         if self.parts and trace.extent is None and trace.totals.height:
             raise NotInTraceError(
                 trace.explain_summary(
-                    "so nothing can be selected from it", "Leave out --step, --range and --device."
+                    "so nothing can be selected from it",
+                    f"Leave out {spell('--step, --range and --device')}.",
                 )
             )
         if Part.SPANS in self.parts:
@@ -84,14 +85,17 @@ def split_by_rank(index: Index, position: int) -> Iterator[tuple[int | None, Ind
 
 
 def select_steps(index: Index, first: int = 0, last: int | None = None) -> Index:
-    """What the host did from the end of the step before these, and all that it launched."""
+    """What the host did from the end of the step before these, and all that it launched.
+
+    A selection is taken as given, so all its steps count as steady.
+    """
     trace, every = index.trace, index.steps
     number, host_end = every.column("index"), every.column("host_end")
     is_chosen = (number >= first) & (True if last is None else number <= last)
     if not is_chosen.any():
         count, least = len(np.unique(number)), number.min() if len(number) else 0
         has = f"has {counted(count, 'step')}, numbered from {least}. Choose one of those."
-        none = "has no steps. Name the range that is one with --step-marker."
+        none = f"has no steps. Name the range that is one with {spell('--step-marker')}."
         raise NotInTraceError(f"{trace.source} {has if count else none}")
     since = every.column("host_start").copy()
     for _, own in split_by(every.process):
@@ -119,7 +123,8 @@ def select_steps(index: Index, first: int = 0, last: int | None = None) -> Index
     }
     stacks = _clip_stacks(index, chosen.process, since[is_chosen], host_end[is_chosen])
     masks["allocations"] = _choose_allocations(index, on_host)
-    return _drop_summaries(index).filter_rows(masks, is_cut_to_steps=True, stacks=stacks)
+    chosen_index = _drop_summaries(index).filter_rows(masks, is_cut_to_steps=True, stacks=stacks)
+    return chosen_index.with_steps(chosen_index.trace.steps.with_columns(is_steady=True))
 
 
 def _clip_stacks(index: Index, process: Ints, start: Ints, end: Ints) -> pl.DataFrame:
@@ -160,7 +165,7 @@ def _select_range(index: Index, name: str) -> Index:
     if not len(chosen):
         raise NotInTraceError(
             f"{trace.source} has no range, operator or module called {name!r}. "
-            "`gpuprof summary --format csv` lists their whole names."
+            f"{spell('summary --format csv')} lists their whole names."
         )
     ranges = chosen[chosen.has_kind("range", "step")]
 
@@ -195,7 +200,9 @@ def _select_device(index: Index, device: int) -> Index:
     trace = index.trace
     used = trace.activities["device"].drop_nulls().unique().sort().to_list()
     if device not in used:
-        others = f"It used {', '.join(map(str, used))}." if used else "Leave out --device."
+        others = (
+            f"It used {', '.join(map(str, used))}." if used else f"Leave out {spell('--device')}."
+        )
         raise NotInTraceError(f"{trace.source} has no work on GPU {device}. {others}")
     masks = {
         name: to_array(getattr(trace, name)["device"]) == device

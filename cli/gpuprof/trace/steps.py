@@ -1,4 +1,5 @@
-"""The true bounds of a trace's steps, since the host often runs far ahead of the GPU."""
+"""The true bounds of a trace's steps, since the host often runs far ahead of the GPU, and which
+of them are steady. Every command takes its steps from here."""
 
 import re
 from pathlib import Path
@@ -6,7 +7,7 @@ from pathlib import Path
 import polars as pl
 
 from gpuprof.trace import classify
-from gpuprof.trace.arrays import NONE, UNKNOWN, Mask, np, split_by
+from gpuprof.trace.arrays import NONE, UNKNOWN, Ints, Mask, look_up, np, split_by
 from gpuprof.trace.events import Events, Work, number_rows
 from gpuprof.trace.index import Index
 from gpuprof.trace.markers import find_markers, trim_ends
@@ -15,6 +16,10 @@ from gpuprof.trace.tracks import Moments
 
 # SGLang can write a file for each stage.
 _STAGES = {"prefill": r"-(EXTEND|PREFILL)\b", "decode": r"-DECODE\b"}
+_SLOW = 0.1  # of the usual step, beyond it
+_UNLIKE_LATER = 0.75  # a later step that is this much as slow shows a pause that recurs
+_NOTICEABLE = 0.05  # of a step
+_UNRECORDED_NS = 1_000_000
 
 
 def add_steps(index: Index, marker: str | None = None) -> Index:
@@ -32,6 +37,7 @@ def bound_steps(index: Index, markers: Events) -> Index:
     owner = index.find_owner(markers, markers.start, markers.end, work.thread, work.launch_start)
     np.maximum.at(end, owner, work.end)
     number, unowned = np.zeros(len(markers), dtype=np.int64), work[owner == NONE]
+    kinds, is_steady = _find_kinds(index, markers), np.ones(len(markers), dtype=bool)
     for process, own in split_by(markers.process):
         number[own], first = np.arange(len(own)), own[0]
         if _are_concurrent(markers[own]):
@@ -41,14 +47,59 @@ def bound_steps(index: Index, markers: Events) -> Index:
         earlier = unowned[(unowned.process == process) & (unowned.end < end[first])]
         is_backlog = _was_queued_before(earlier, work, int(start[first]))
         start[first] = earlier.end[is_backlog].max(initial=start[first])
+        if (recorded := find_first_record(index, work[work.process == process])) < end[first]:
+            start[first] = max(start[first], recorded)
+        if kinds[int(first)] not in ("prefill", "mixed"):  # which is slow for its own reason
+            leads = markers.start[own] - start[own]
+            is_steady[own[: _count_set_up_steps(end[own] - start[own], leads)]] = False
     bounds = {"start": start, "end": end[:-1], "host_start": markers.start, "host_end": markers.end}
     places = {column: markers.series(column) for column in ("pid", "tid")}
     columns = {**bounds, **places, "index": number, "name": markers.series("name")}
-    return index.with_steps(pl.DataFrame(columns | {"kind": _find_kinds(index, markers)}))
+    return index.with_steps(pl.DataFrame(columns | {"kind": kinds, "is_steady": is_steady}))
+
+
+def find_first_record(index: Index, work: Work) -> int:
+    """When the trace begins to know what the GPU did, if that is later than its own start.
+
+    If the busiest stream's first work waits far longer than any other, with nothing on record
+    ahead of it, it was queued behind work from before the capture. Otherwise this is UNKNOWN.
+    """
+    if work.is_launched.sum() < 2:
+        return UNKNOWN
+    busy, work = work.unite(), work[work.is_launched]
+    piece = np.searchsorted(busy.start, work.start, side="right") - 1
+    ready = np.maximum(look_up(busy.end, piece - 1, UNKNOWN), index.calls.end[work.launch])
+    waited = (busy.start[piece] - ready).clip(0)
+    stream = number_rows(
+        work.table.frame.select("device", "stream")[work.rows], ["device", "stream"]
+    )
+    on_busiest = np.flatnonzero(stream == np.bincount(stream, work.length).argmax())
+    first = on_busiest[work.start[on_busiest].argmin()]
+    usual = waited[piece > piece[first]].max(initial=0)
+    return (
+        int(busy.start[piece[first]]) if waited[first] > max(_UNRECORDED_NS, 2 * usual) else UNKNOWN
+    )
+
+
+def _count_set_up_steps(durations: Ints, leads: Ints) -> int:
+    """Leading steps are set-up if they are slow, and no later step is nearly as slow.
+
+    `leads` is the time by which each step begins before its marker. The first has none, so where
+    the others have much, as when loading lies between the markers, it is not a whole step.
+    """
+    excess = durations - (usual := np.median(durations[len(durations) // 2 :]))
+    least = np.minimum.accumulate(excess)[:-1]
+    most_later = np.maximum.accumulate(excess[::-1])[::-1][1:]
+    stands_out = (least > _SLOW * usual) & (most_later < _UNLIKE_LATER * least)
+    count = int(np.flatnonzero(stands_out[: (len(durations) - 1) // 2]).max(initial=NONE)) + 1
+    is_partial = (
+        len(durations) > 2 and leads[1:].clip(0).mean() > _NOTICEABLE * durations[1:].mean()
+    )
+    return max(count, int(is_partial))
 
 
 def _are_concurrent(markers: Events) -> bool:
-    """As the requests are that a server's threads take at once."""
+    """Whether steps overlap, as the requests do that a server's threads take at once."""
     return bool((markers.start[1:] < np.maximum.accumulate(trim_ends(markers))[:-1]).any())
 
 
@@ -69,7 +120,7 @@ def _was_queued_before(some: Work, work: Work, time: int) -> Mask:
 
 
 def _find_kinds(index: Index, markers: Events) -> pl.Series:
-    """Of an LLM's steps."""
+    """Whether each step of a language model is prefill or decoding."""
     ranges, holds = index.spans("range"), {}
     has_own_names = ranges.matches(r"(?i)^prefill$").any()  # or `decode` might be of pictures
     for kind, pattern in classify.STAGES.items():

@@ -19,6 +19,7 @@ from gpuprof.analysis.diff.verdict import (
     subtract,
 )
 from gpuprof.protocol.choices import TOLERANCE_PERCENT
+from gpuprof.trace.families import IN_GRAPHS
 from gpuprof.trace.replays import Replay
 from gpuprof.wording import counted
 
@@ -66,8 +67,8 @@ class Comparison(msgspec.Struct, frozen=True, omit_defaults=True):
         return max(change.change_percent or 0 for change in real) if self.verdict == "slower" else 0
 
 
-def has_enough_steps(measures: Sequence[Measure]) -> bool:
-    return Side(measures, per_step=True).steps >= FEWEST_STEPS
+def has_steps(measures: Sequence[Measure]) -> bool:
+    return any(measure.steps for measure in measures)
 
 
 def compare(
@@ -76,16 +77,21 @@ def compare(
     tolerance_percent: float = TOLERANCE_PERCENT,
 ) -> tuple[Comparison, list[str]]:
     """The comparison, and warnings about it."""
-    per_step = has_enough_steps(before) and has_enough_steps(after)
+    per_step = has_steps(before) and has_steps(after)
     old, new = Side(before, per_step=per_step), Side(after, per_step=per_step)
     judged = Judgement(JudgedChange(*subtract(old.time_ns, new.time_ns)))
-    if per_step and old.time_ns:
+    if per_step and old.time_ns and min(old.steps, new.steps) >= FEWEST_STEPS:
         judged = judge(old.runs, new.runs, tolerance_percent)
     tables = {
         table: matching.pair_rows(old.tables[table], new.tables[table], loosely=table == "kernels")
         for table in TABLES
         if old.tables[table] and new.tables[table]
     }
+    if _has_graphs_on_one_side(old, new):
+        # What the one side runs inside its graphs is neither new nor gone.
+        tables = {
+            name: rows for name, rows in tables.items() if name not in ("families", "kernels")
+        }
     families = (side.tables["families"].values() for side in (old, new))
     counters, doubts = compare_replays(_list_replays(before), _list_replays(after))
     comparison = Comparison(
@@ -102,6 +108,10 @@ def compare(
         **tables,
     )
     return comparison, _list_doubts(old, new, per_step) + doubts
+
+
+def _has_graphs_on_one_side(old: Side, new: Side) -> bool:
+    return (IN_GRAPHS in old.tables["families"]) != (IN_GRAPHS in new.tables["families"])
 
 
 def _list_replays(measures: Sequence[Measure]) -> list[Replay]:
@@ -135,17 +145,21 @@ def _list_doubts(old: Side, new: Side, per_step: bool) -> list[str]:
     if len(old.facts.ranks) != len(new.facts.ranks):
         counts = f"{len(old.facts.ranks)} before, and {len(new.facts.ranks)} after"
         warnings.append(f"The number of ranks differs: {counts}.")
+    if _has_graphs_on_one_side(old, new):
+        warnings.append(
+            "One side runs CUDA graphs that were recorded whole. Their kernels are unknown, so "
+            "kernels and families are not compared."
+        )
     if skipped := old.facts.warm_up_steps + new.facts.warm_up_steps:
-        warnings.append(f"Left out {counted(skipped, 'slow first step')} as warm-up.")
+        warnings.append(f"Left out {counted(skipped, 'first step')} as set-up.")
     if not per_step:
         warnings.append(
-            f"With under {FEWEST_STEPS} steps on a side, this compares totals, and there is no "
-            "estimate of noise."
-            + (
-                f" The sides have {old.steps} and {new.steps} steps."
-                if old.steps != new.steps
-                else ""
-            )
+            "Without steps on both sides, this compares totals, and there is no estimate of noise."
+        )
+    elif min(old.steps, new.steps) < FEWEST_STEPS:
+        warnings.append(
+            f"With under {FEWEST_STEPS} steps on a side, there is no estimate of noise. The sides "
+            f"have {old.steps} and {new.steps}."
         )
     elif min(len(old.runs), len(new.runs)) < 2:
         warnings.append(_ONE_RUN)

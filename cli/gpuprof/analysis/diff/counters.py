@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import msgspec
 
-from gpuprof.analysis.roofline.kernels import Kernel, average, group_replays
+from gpuprof.roofline.kernels import Kernel, average, group_replays
 from gpuprof.trace.replays import Replay
 from gpuprof.trace.spelling import base_name, without_spelling
 

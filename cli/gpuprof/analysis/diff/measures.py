@@ -4,23 +4,24 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
-from gpuprof.analysis import flops, span_costs
-from gpuprof.analysis.claims import add_up_idle
-from gpuprof.analysis.host_activity import Cause
-from gpuprof.analysis.idle import Gaps
-from gpuprof.analysis.rank import Gpu, Rank
-from gpuprof.analysis.sections.phases import measure_phases
-from gpuprof.analysis.side_by_side import run_side_by_side
-from gpuprof.analysis.slow_start import count_slow_steps
 from gpuprof.errors import GpuprofError
+from gpuprof.measure import span_costs
+from gpuprof.measure.claims import add_up_idle
+from gpuprof.measure.host_activity import Cause
+from gpuprof.measure.idle import Gaps
+from gpuprof.measure.pace import Timing, measure_timing
+from gpuprof.measure.rank import Gpu, Rank, visit_ranks
+from gpuprof.measure.side_by_side import run_side_by_side
+from gpuprof.roofline.calls import count_images
 from gpuprof.trace.arrays import Ints, np, split_by
 from gpuprof.trace.events import Events
 from gpuprof.trace.families import FAMILIES, classify_kernel
 from gpuprof.trace.index import Index
 from gpuprof.trace.replays import Replay
-from gpuprof.trace.selection import select_steps, split_by_rank
+from gpuprof.trace.selection import select_steps
 
 FEWEST_STEPS = 3  # for an estimate of noise
 # The breakdown's rows of idle time, and the cause of each.
@@ -44,20 +45,24 @@ class Row(NamedTuple):
 
 @dataclass(frozen=True)
 class Measure:
-    """Of one rank of one run."""
+    """One rank's part of one run."""
 
     source: str
     rank: int | None
     gpus: list[str]
     profiler: str | None
     batch_size: int | None
-    step_ns: list[int]
-    warm_up_steps: int  # left out of `step_ns` and `in_steps`
-    processes: int  # that have steps
+    timing: Timing
+    warm_up_steps: int  # left out of `timing` and `in_steps`
     span_ns: int | None
     in_steps: list[Row]
     whole: list[Row] | None  # only on request, where there are enough steps to do without it
     replays: Sequence[Replay] = ()
+
+    @property
+    def steps(self) -> int:
+        """The steady steps of all its processes."""
+        return sum(map(len, self.timing.steps))
 
 
 def measure(index: Index, batch_size: int | None, *, wants_whole: bool) -> list[Measure]:
@@ -65,41 +70,34 @@ def measure(index: Index, batch_size: int | None, *, wants_whole: bool) -> list[
     trace = index.trace
     if trace.extent is None and trace.totals.is_empty():
         raise GpuprofError(f"{trace.source} holds no times to compare. Profile the program again.")
-    return [
-        _measure_rank(part, rank, batch_size, wants_whole) for rank, part in split_by_rank(index, 0)
-    ]
+    return visit_ranks(index, 0, partial(_measure_rank, batch_size, wants_whole))
 
 
-def _measure_rank(
-    index: Index, rank: int | None, batch_size: int | None, wants_whole: bool
-) -> Measure:
-    trace, steps, number = index.trace, index.steps, index.steps.column("index")
-    length = steps.length
-    slowest = [int(length[own].max()) for _, own in split_by(number)]
-    # One slow first step would widen the interval until it hid any change in the others.
-    warm_up = count_slow_steps(slowest, steps)
-    warm_up = warm_up if len(slowest) - warm_up >= FEWEST_STEPS else 0
-    steady = steps[number >= warm_up]
+def _measure_rank(batch_size: int | None, wants_whole: bool, rank: Rank) -> Measure:
+    index, trace, steady = rank.index, rank.trace, rank.steps
+    timing = measure_timing(rank)
+    warm_up = (
+        int(steady.column("index").min()) - int(index.steps.column("index").min())
+        if len(steady)
+        else 0
+    )
     bounds = _find_bounds(index.work) if len(index.work) else trace.extent
-    bounds = _find_bounds(steps) if trace.is_cut_to_steps and len(steps) else bounds
+    bounds = _find_bounds(steady) if trace.is_cut_to_steps and len(steady) else bounds
     bounds = bounds if trace.has_start_times and trace.is_continuous else None
     used = trace.activities["device"].unique().drop_nulls().to_list()
     used = used or sorted({replay.device for replay in trace.replays})
-    wants_whole = wants_whole or len(slowest) < FEWEST_STEPS
+    in_steps = select_steps(index, int(steady.column("index").min())) if len(steady) else None
     return Measure(
         source=trace.source,
-        rank=rank,
+        rank=rank.number,
         gpus=[trace.devices[device].name for device in used if device in trace.devices],
         profiler=trace.profiler,
-        batch_size=(flops.count_images(index) or (batch_size,))[0],
-        step_ns=slowest[warm_up:],
+        batch_size=(count_images(index) or (batch_size,))[0],
+        timing=timing,
         warm_up_steps=warm_up,
-        processes=len(np.unique(steady.process)),
         span_ns=bounds and bounds[1] - bounds[0],
-        in_steps=_list_rows(select_steps(index, warm_up), _find_bounds(steady))
-        if len(steady)
-        else [],
-        whole=_list_rows(index, bounds) if wants_whole else None,
+        in_steps=_list_rows(in_steps, _find_bounds(steady)) if in_steps else [],
+        whole=_list_rows(index, bounds) if wants_whole or not len(steady) else None,
         replays=trace.replays,
     )
 
@@ -118,7 +116,7 @@ def _list_rows(index: Index, bounds: tuple[int, int] | None) -> list[Row]:
 
 
 def _list_costs(index: Index) -> list[Row]:
-    work, kernels = index.work, index.work[index.work.has_kind("kernel")]
+    work, kernels = index.work, index.work[index.work.has_kind("kernel", "graph")]
     ops, own = span_costs.measure_operators(index)
     modules, passes = span_costs.measure_modules(index)
     rows = [
@@ -151,14 +149,10 @@ def _sum_rows(table: str, events: Events, ns: Ints, gpu_ns: Ints | None = None) 
 def _break_down(index: Index, start: int, end: int) -> Iterator[Row]:
     """Parts that add up to the time between the bounds: on the GPUs, or else on the host."""
     with closing(Rank(index, None, {})) as rank:
-        processes, gpus = max(len(np.unique(index.steps.process)), 1), rank.all_gpus
-    times: Counter[str] = Counter()
-    if not gpus:
-        times.update({phase.name: phase.total_ns for phase in measure_phases(index)})
-        times["code that has no range"] = max((end - start) * processes - times.total(), 0)
+        gpus, times = rank.all_gpus, Counter[str]() if rank.all_gpus else rank.host_time.split()
     for gpu in gpus:
         times.update(_break_down_gpu(gpu, start, end))
-    scale = processes / len(gpus) if gpus else 1
+    scale = max(len(np.unique(index.steps.process)), 1) / len(gpus) if gpus else 1
     return (Row("breakdown", name, round(ns * scale)) for name, ns in times.items())
 
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-Runs = Sequence[Sequence[int]]  # each run's step times
+Runs = Sequence[Sequence[float]]  # each run's step times
 
 _STUDENTS_T = (12.706, 4.303, 3.182, 2.776, 2.571, 2.447, 2.365, 2.306)  # from 1 degree of freedom
 

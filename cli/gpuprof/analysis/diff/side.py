@@ -3,12 +3,12 @@
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from functools import cached_property
-from itertools import zip_longest
 from statistics import fmean
 
 import msgspec
 
 from gpuprof.analysis.diff.measures import Measure
+from gpuprof.measure.pace import Pace
 
 Figures = tuple[float, float, float]  # time, calls, and GPU time launched
 
@@ -27,7 +27,7 @@ class SideFacts(msgspec.Struct, frozen=True):
 class Side:
     def __init__(self, measures: Sequence[Measure], *, per_step: bool) -> None:
         self._per_step = per_step
-        self._measures = [m for m in measures if m.step_ns or m.rank is None or not per_step]
+        self._measures = [m for m in measures if m.steps or m.rank is None or not per_step]
         # A rank's second file is from a second run.
         seen: Counter[int | None] = Counter()
         self._by_run: defaultdict[int, list[Measure]] = defaultdict(list)
@@ -38,12 +38,9 @@ class Side:
             seen[measure.rank] += 1
 
     @cached_property
-    def runs(self) -> list[list[int]]:
-        """Each run's step times. A step takes as long as its slowest rank."""
-        return [
-            [max(times) for times in zip_longest(*(m.step_ns for m in ranks), fillvalue=0)]
-            for ranks in self._by_run.values()
-        ]
+    def runs(self) -> list[list[float]]:
+        """Each run's steady steps."""
+        return [Pace([m.timing for m in ranks]).steps for ranks in self._by_run.values()]
 
     @property
     def steps(self) -> int:
@@ -74,11 +71,11 @@ class Side:
     @cached_property
     def tables(self) -> defaultdict[str, dict[str, Figures]]:
         """Sums by name for one step of one process, or else for one rank of one run."""
-        count = sum(len(m.step_ns) * m.processes if self._per_step else 1 for m in self._measures)
+        count = sum(m.steps if self._per_step else 1 for m in self._measures)
         sums: defaultdict[str, dict[str, Figures]] = defaultdict(dict)
         for measure in self._measures:
             # A process without steps, beside ranks that have them, still did its work.
-            has_steps = self._per_step and measure.step_ns
+            has_steps = self._per_step and measure.steps
             for row in measure.in_steps if has_steps else measure.whole or []:
                 ns, calls, gpu_ns = sums[row.table].get(row.name, (0, 0, 0))
                 sums[row.table][row.name] = ns + row.ns, calls + row.calls, gpu_ns + row.gpu_ns

@@ -3,7 +3,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from gpuprof.capture.job import Job, Outcome, Recording
+from gpuprof.capture.request import Outcome, Recording, Request
 from gpuprof.errors import GpuprofError
 from gpuprof.system.gpus import Gpu
 
@@ -58,21 +58,21 @@ class Backend:
     def remember_gpu_fault(self, tool: Path, fault: str) -> None:
         """So that `choose_tool` passes over it."""
 
-    def list_doubts(self, job: Job) -> list[str]:
+    def list_doubts(self, job: Request) -> list[str]:
         """Warnings to give before the launch."""
         return []
 
-    def build_command(self, job: Job, folder: Path) -> list[str]:
+    def build_command(self, job: Request, folder: Path) -> list[str]:
         """What goes before the program's command, to profile it into `folder`."""
         return []
 
     def build_log_flags(self, folder: Path) -> list[str]:
         return []
 
-    def build_variables(self, job: Job) -> dict[str, str]:
+    def build_variables(self, job: Request) -> dict[str, str]:
         return {}
 
-    def arm(self, job: Job, job_folder: Path, folder: Path) -> None:
+    def arm(self, job: Request, job_folder: Path, folder: Path) -> None:
         """Get ready for one capture on demand, into `folder`."""
 
     def check_health(self) -> None:
@@ -85,7 +85,7 @@ class Backend:
         """After a failure: any trouble with the places where the profiler keeps its own files."""
         return ""
 
-    def collect(self, job: Job, folder: Path, outcome: Outcome) -> list[Recording]:
+    def collect(self, job: Request, folder: Path, outcome: Outcome) -> list[Recording]:
         """What was written. Raises if there is nothing and the profiler has said why."""
         raise NotImplementedError
 
@@ -101,10 +101,10 @@ class Backend:
         """Correct what the processes believe that they captured."""
         return outcome
 
-    def list_notes(self, job: Job, traces: Sequence["Trace"]) -> list[str]:
+    def list_notes(self, job: Request, traces: Sequence["Trace"]) -> list[str]:
         """What to know about its capture."""
         return []
 
-    def explain_silence(self, job: Job, outcome: Outcome) -> str:
+    def explain_silence(self, job: Request, outcome: Outcome) -> str:
         """Why nothing was recorded, if it has a reason of its own."""
         return ""

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING
 
 from gpuprof.capture.backends.base import Backend, Needs, UnsuitableError
 from gpuprof.capture.config import ncu_metrics
-from gpuprof.capture.job import Job, Outcome, Recording
 from gpuprof.capture.kernel_choice import match_all_but_collectives
+from gpuprof.capture.request import Outcome, Recording, Request
 from gpuprof.errors import GpuprofError
 from gpuprof.system import gpus, ncu, tools
 from gpuprof.wording import counted
@@ -58,12 +58,12 @@ class Ncu(Backend):
             f"{found[0]} is too new for {oldest}", "Use --backend nvprof, or an older ncu."
         )
 
-    def list_doubts(self, job: Job) -> list[str]:
+    def list_doubts(self, job: Request) -> list[str]:
         wishes = [f"--{name}" for name in ("shapes", "stacks", "memory") if getattr(job.plan, name)]
         message = f"ncu records only kernels, so {' and '.join(wishes)} can have no effect."
         return [message] if wishes else []
 
-    def build_command(self, job: Job, folder: Path) -> list[str]:
+    def build_command(self, job: Request, folder: Path) -> list[str]:
         newest = max((gpu.capability for gpu in gpus.visible_gpus()), default=None)
         metrics = ncu_metrics.adapt(job.config.ncu_metrics, newest)
         flags = {
@@ -95,7 +95,7 @@ class Ncu(Backend):
         code = re.findall(r"The application returned an error code \((\d+)\)", log)
         return int(code[-1]) % 256 or 1 if code else status
 
-    def collect(self, job: Job, folder: Path, outcome: Outcome) -> list[Recording]:
+    def collect(self, job: Request, folder: Path, outcome: Outcome) -> list[Recording]:
         found = [path for path in sorted(folder.iterdir()) if path.suffix in self.suffixes]
         if found or outcome.interrupted:
             return [Recording(path, path.suffix, is_raw=True) for path in found]
@@ -127,7 +127,7 @@ class Ncu(Backend):
             file.writelines(drop_command_lines(source))
         return draft.replace(profile)
 
-    def list_notes(self, job: Job, traces: Sequence["Trace"]) -> list[str]:
+    def list_notes(self, job: Request, traces: Sequence["Trace"]) -> list[str]:
         names = [replay.name for trace in traces for replay in trace.replays]
         if not names:
             return []

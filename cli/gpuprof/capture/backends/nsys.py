@@ -14,8 +14,8 @@ from typing import TYPE_CHECKING
 from gpuprof import units
 from gpuprof.capture.backends import nsys_choice
 from gpuprof.capture.backends.base import Backend, Needs
-from gpuprof.capture.job import Job, Outcome, Recording
 from gpuprof.capture.output_names import REPORT_SUFFIX
+from gpuprof.capture.request import Outcome, Recording, Request
 from gpuprof.errors import GpuprofError
 from gpuprof.protocol.labels import CAPTURE_RANGE
 from gpuprof.protocol.status import Status
@@ -51,7 +51,7 @@ class Nsys(Backend):
     def remember_gpu_fault(self, tool: Path, fault: str) -> None:
         nsys_choice.remember_gpu_fault(tool, fault)
 
-    def list_doubts(self, job: Job) -> list[str]:
+    def list_doubts(self, job: Request) -> list[str]:
         tool, doubts = _tool_of(job), [_explain_short_temporary_folder()]
         if fault := nsys_choice.explain_unsupported(
             tool, gpus.visible_gpus() if job.plan.gpu else ()
@@ -63,7 +63,7 @@ class Nsys(Backend):
                 doubts.append(f"This nsys has no {flag}, so --{wish} has no effect.")
         return list(filter(None, doubts))
 
-    def build_command(self, job: Job, folder: Path) -> list[str]:
+    def build_command(self, job: Request, folder: Path) -> list[str]:
         if job.plan.on_demand:  # `profile` cannot both repeat and write at once before 2026
             return [
                 str(job.tool),
@@ -73,11 +73,11 @@ class Nsys(Backend):
             ]
         return [str(job.tool), "profile", *_choose_flags(job), _name_output(job, folder)]
 
-    def build_variables(self, job: Job) -> dict[str, str]:
+    def build_variables(self, job: Request) -> dict[str, str]:
         """torch does not register its NVTX strings. As a flag, this would clash with the user's."""
         return {} if job.plan.whole else {"NSYS_NVTX_PROFILER_REGISTER_ONLY": "0"}
 
-    def arm(self, job: Job, job_folder: Path, folder: Path) -> None:
+    def arm(self, job: Request, job_folder: Path, folder: Path) -> None:
         flags = [
             f"--session={_name_session(job_folder)}",
             *_split(job)[1],
@@ -96,7 +96,7 @@ class Nsys(Backend):
             return f"nsys did not start: {cause}"
         return _explain_short_temporary_folder() if disks.is_full(disks.temporary_folder()) else ""
 
-    def collect(self, job: Job, folder: Path, outcome: Outcome) -> list[Recording]:
+    def collect(self, job: Request, folder: Path, outcome: Outcome) -> list[Recording]:
         log = outcome.log
         for stream in folder.glob("*.qdstrm"):  # nsys found no importer, or no locks here
             with suppress(nsys.ConversionError, OSError):
@@ -163,7 +163,7 @@ class Nsys(Backend):
 
         return replace(outcome, processes=list(map(correct, outcome.processes)))
 
-    def explain_silence(self, job: Job, outcome: Outcome) -> str:
+    def explain_silence(self, job: Request, outcome: Outcome) -> str:
         if job.plan.starter and any(
             p.is_starter and p.pid != job.plan.starter for p in outcome.processes
         ):
@@ -174,7 +174,7 @@ class Nsys(Backend):
         return _FORKED if any(p.forked and p.opened for p in outcome.processes) else ""
 
 
-def _list_wanted_flags(job: Job) -> list[str]:
+def _list_wanted_flags(job: Request) -> list[str]:
     plan = job.plan
     flags = [f"--trace={'cuda,nvtx' if plan.gpu else 'nvtx'}", "--sample=none", "--cpuctxsw=none"]
     if not plan.whole:
@@ -191,7 +191,7 @@ def _list_wanted_flags(job: Job) -> list[str]:
     return [*flags, "--wait=primary", *job.config.flags(Nsys.name)]
 
 
-def _choose_flags(job: Job) -> list[str]:
+def _choose_flags(job: Request) -> list[str]:
     """Ours that this nsys has, and the user's. It refuses a flag that is given twice."""
     flags, known = _list_wanted_flags(job), nsys.list_flags(_tool_of(job), "profile")
     if known and "--capture-range-end" not in known:
@@ -203,7 +203,7 @@ def _choose_flags(job: Job) -> list[str]:
     return [*(flag for flag in ours if _name_flag(flag) not in theirs), *job.backend_arguments]
 
 
-def _split(job: Job) -> tuple[list[str], list[str]]:
+def _split(job: Request) -> tuple[list[str], list[str]]:
     """The flags for `nsys launch`, and those for `nsys start`."""
     for_start = nsys.list_flags(_tool_of(job), "start")
     launch: list[str] = []
@@ -220,7 +220,7 @@ def _name_flag(word: str) -> str:
     return _SHORT_FLAGS.get(word[:2], word.partition("=")[0])
 
 
-def _name_output(job: Job, folder: Path) -> str:
+def _name_output(job: Request, folder: Path) -> str:
     return "--output=" + str(folder / f"{job.names.stem}{REPORT_SUFFIX}").replace("%", "%%")
 
 
@@ -228,7 +228,7 @@ def _name_session(folder: Path) -> str:
     return f"gpuprof-{hashlib.sha256(os.fsencode(folder)).hexdigest()[:12]}"
 
 
-def _tool_of(job: Job) -> Path:
+def _tool_of(job: Request) -> Path:
     return job.tool or Path(Nsys.name)
 
 

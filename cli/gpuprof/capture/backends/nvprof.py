@@ -6,7 +6,7 @@ import shutil
 from pathlib import Path
 
 from gpuprof.capture.backends.base import Backend, Needs, UnsuitableError
-from gpuprof.capture.job import Job, Outcome, Recording
+from gpuprof.capture.request import Outcome, Recording, Request
 from gpuprof.errors import GpuprofError
 from gpuprof.protocol.status import Status
 from gpuprof.system import gpus, tools
@@ -56,11 +56,11 @@ class Nvprof(Backend):
             return tool
         raise UnsuitableError(tools.explain_absence(self.name), tools.how_to_get(self.name))
 
-    def list_doubts(self, job: Job) -> list[str]:
+    def list_doubts(self, job: Request) -> list[str]:
         message = "nvprof cannot record Python stacks. Use --backend torch for --stacks."
         return [message] if job.plan.stacks else []
 
-    def build_command(self, job: Job, folder: Path) -> list[str]:
+    def build_command(self, job: Request, folder: Path) -> list[str]:
         flags = ["--profile-from-start", "on" if job.plan.whole else "off"]
         flags += job.config.flags(self.name)
         if job.plan.memory:
@@ -86,7 +86,7 @@ class Nvprof(Backend):
             return 128 + int(number[-1]) % 128
         return min(status, 1) if "Error:" in log else status
 
-    def collect(self, job: Job, folder: Path, outcome: Outcome) -> list[Recording]:
+    def collect(self, job: Request, folder: Path, outcome: Outcome) -> list[Recording]:
         known = {process.pid: process for process in outcome.processes}
         found = []
         for path in sorted(folder.glob(f"*{job.names.suffix}")):

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 from gpuprof.readers.ncu import labels
 from gpuprof.readers.ncu.records import DURATION, Advice, Record
-from gpuprof.trace.replays import Fault, Replay, Stall, count_blocks
+from gpuprof.trace.replays import Flaw, Replay, Stall, count_blocks
 
 Metrics = Mapping[str, float]
 
@@ -21,7 +21,7 @@ _TENSOR = re.compile(r"sm__ops_path_tensor_src_(\w+?)(_dst_[a-z]+\d+)?(_sparsity
 # Operations for an add or a multiply, of which a fused one does two. Halves come in pairs.
 _PLAIN = {"d": ("fp64", 1), "f": ("fp32", 1), "h": ("fp16", 2)}
 # Text logs have no names for the rules, so all formats go by the messages.
-_FAULTS: dict[Fault, str] = {
+_FAULTS: dict[Flaw, str] = {
     "uncoalesced-access": r"(?i)uncoalesced global access",
     "bank-conflicts": r"(?i)way bank conflict|uncoalesced shared access",
     "small-grid": r"which is less than the GPU's \d+ multiprocessors",
@@ -200,8 +200,8 @@ def _count_conflicts(metrics: Metrics) -> tuple[float | None, float | None]:
     return None, None
 
 
-def _gather_estimates(advice: list[Advice]) -> dict[Fault, float | None]:
-    found: dict[Fault, float | None] = {}
+def _gather_estimates(advice: list[Advice]) -> dict[Flaw, float | None]:
+    found: dict[Flaw, float | None] = {}
     for fault, pattern in _FAULTS.items():
         if own := [a.percent for a in advice if re.search(pattern, " ".join(a.text.split()))]:
             found[fault] = max((p for p in own if p and 0 < p <= 100), default=None)

@@ -29,7 +29,7 @@ from gpuprof.trace.model import (
     Trace,
     conform,
 )
-from gpuprof.wording import counted
+from gpuprof.wording import counted, spell
 
 _MARKS = (34, 65)  # each from NVTX, then from an imported NVTXT file
 _RANGES = (59, 60, 70, 71)
@@ -60,7 +60,7 @@ def read(database: Database, parts: Part, source: Source) -> Trace:
         share = _narrow(database, *source.window) if source.window else 1
         fix = source.way_to_read_less or (
             f"{'Unpack it, and choose' if source.compressed else 'Choose'} a few steps with "
-            "--step A:B, which reads only those unless --strict is given."
+            f"{spell('--step A:B')}, which reads only those unless {spell('--strict')} is given."
         )
         memory.require_room(
             cupti.estimate_bytes(database, parts, "NVTX_EVENTS", share), source.name, fix

@@ -9,17 +9,18 @@ from pathlib import Path
 import jinja2
 from markupsafe import Markup
 
-from gpuprof import __version__, units
+from gpuprof import units
 from gpuprof.analysis.analyze import Analysis
 from gpuprof.analysis.diff import Comparison
-from gpuprof.analysis.display import Table
-from gpuprof.analysis.memory import Memory
 from gpuprof.analysis.picture import Picture
 from gpuprof.analysis.summary import Tables
 from gpuprof.inputs.run_facts import RunFacts
+from gpuprof.memory import Memory
 from gpuprof.render import analysis, diff, safe, summary
+from gpuprof.render.display import Table
 from gpuprof.render.report import charts, curves, roofline
 from gpuprof.render.short_names import fitted
+from gpuprof.version import VERSION
 from gpuprof.wording import first_few
 
 LARGEST_BYTES = 2_900_000
@@ -91,7 +92,7 @@ def _page(contents: Contents, rows: int) -> str:
         style=Markup((_HERE / "page.css").read_text()),
         script=Markup(script),
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
-        version=__version__,
+        version=VERSION,
     )
 
 

@@ -7,9 +7,9 @@ import polars as pl
 
 from gpuprof import units
 from gpuprof.analysis.analyze import Analysis
-from gpuprof.analysis.display import as_rows
 from gpuprof.analysis.picture import COLUMNS, Picture
 from gpuprof.analysis.summary import Tables
+from gpuprof.render.display import as_rows
 from gpuprof.render.short_names import fitted
 from gpuprof.wording import counted
 

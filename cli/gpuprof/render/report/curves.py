@@ -4,8 +4,7 @@ from typing import Any
 
 from gpuprof import units
 from gpuprof.analysis.analyze import Analysis
-from gpuprof.analysis.display import describe_source
-from gpuprof.analysis.memory import Memory
+from gpuprof.memory import Memory
 from gpuprof.render import memory as memory_text
 
 _MOST_DEVICES, _MOST_HOLDERS = 4, 10
@@ -57,7 +56,7 @@ def draw_slow_steps(analysis: Analysis) -> list[dict[str, Any]]:
                 "duration_ns": step.duration_ns,
                 "parts": [(style, title, 100 * ns / longest) for style, title, ns in parts],
                 "legend": [(style, title) for style, title, _ in parts],
-                "source": describe_source(step.source) if step.source else "",
+                "source": str(step.source) if step.source else "",
             }
         )
     return bars

@@ -5,9 +5,9 @@ from math import ceil, floor, log10, sqrt
 from typing import Any
 
 from gpuprof import units
-from gpuprof.analysis.roofline.result import Roofline
-from gpuprof.analysis.roofline.rows import Row
-from gpuprof.analysis.roofline.tables import shorten_shapes
+from gpuprof.roofline.result import Roofline
+from gpuprof.roofline.rows import Row
+from gpuprof.trace.names import shorten_shapes
 
 _LEFT, _RIGHT, _TOP, _BOTTOM = 90, 985, 20, 330
 _STYLES = {"compute": "compute", "memory": "memory", "latency": "idle", None: "op"}

@@ -20,6 +20,7 @@ from gpuprof.trace.alignment import offsets
 from gpuprof.trace.arrays import Ints, np
 from gpuprof.trace.events import number_rows
 from gpuprof.trace.index import Index
+from gpuprof.trace.lines import Lines
 from gpuprof.trace.model import Name
 from gpuprof.trace.tracks import Layer
 
@@ -182,7 +183,7 @@ class _Layout:
         stacks = self._trace.stacks
         if stacks.is_empty():
             return stacks.with_columns(stack="name")
-        lines = self._index.lines
+        lines = self._index.once(Lines)
         labels = pl.Series([*(f"{s.name} in {s.function}" for s in lines.sources), "?"], dtype=Name)
         name = labels.gather(lines.nearest[lines.stretches.name])
         return stacks.with_columns(stack="name", name=name, kind=pl.lit("line"))

@@ -4,8 +4,8 @@ from collections.abc import Callable
 
 import polars as pl
 
-from gpuprof.analysis.replay.track import trace_critical_paths
 from gpuprof.render.timeline import events
+from gpuprof.replay.track import trace_critical_paths
 from gpuprof.trace.index import Index
 
 

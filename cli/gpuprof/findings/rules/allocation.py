@@ -1,0 +1,29 @@
+from gpuprof.findings.base import (
+    Fault,
+    Rule,
+    describe_idling,
+    spare,
+)
+from gpuprof.measure.claims import Claim
+from gpuprof.measure.host_activity import Cause
+from gpuprof.measure.rank import Gpu
+
+
+def _explain(gpu: Gpu, claim: Claim) -> Fault:
+    advice = "Allocate once and reuse the buffers, or use a memory pool."
+    if gpu.rank.index.uses_torch:
+        advice = (
+            "torch's allocator is still growing, is being emptied, or has its cache turned off. "
+            "Warm up for longer, keep shapes the same, and do not call empty_cache() in the loop."
+        )
+    return Fault(claim.ns, describe_idling(gpu, claim), advice, edit=spare(claim))
+
+
+RULE = Rule(
+    id="allocation",
+    priority=30,
+    claims=lambda idle, _: idle.has_cause(Cause.ALLOCATION),
+    part="allocation",
+    on_idle=_explain,
+    remedy="no such calls",
+)

@@ -1,0 +1,25 @@
+from gpuprof.findings.base import Fault, Rule
+from gpuprof.measure.rank import Gpu
+from gpuprof.replay.changes import Edit
+from gpuprof.trace import families
+
+
+def _explain(gpu: Gpu) -> Fault:
+    kernels = gpu.work[gpu.work.matches(families.NCHW_NHWC)]
+    lost = gpu.measure(kernels)
+    evidence = (
+        f"Converting between NCHW and NHWC took {gpu.scale.time(lost)}, in "
+        f"{gpu.scale.count(len(kernels), 'kernel')}."
+    )
+    how = ": .to(memory_format=torch.channels_last) on model and inputs"
+    advice = f"Keep tensors in NHWC from end to end{how if gpu.rank.index.uses_torch else ''}."
+    return Fault(
+        lost,
+        evidence,
+        advice,
+        source=gpu.locate(kernels),
+        edit=Edit(dict.fromkeys(kernels.sum_by_name(), 1)),
+    )
+
+
+RULE = Rule(id="layout-conversion", on_gpu=_explain, remedy="no conversions")

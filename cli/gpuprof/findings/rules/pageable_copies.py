@@ -1,0 +1,37 @@
+from gpuprof import units
+from gpuprof.findings.base import Fault, Rule
+from gpuprof.measure.claims import Claim
+from gpuprof.measure.rank import Gpu
+from gpuprof.replay.changes import PAGEABLE_COPIES, Changes
+from gpuprof.trace.waits import is_large_pageable_copy
+
+
+def _explain(gpu: Gpu) -> Fault | None:
+    copies = gpu.work[is_large_pageable_copy(gpu.work)]
+    if not len(copies):
+        return None
+    staging = gpu.idle.claims.get(RULE.part, Claim())
+    lost = gpu.measure(copies, gpu.parts.kernels) + staging.ns
+    size, total = float(copies.column("bytes").sum(dtype=float)), int(copies.length.sum())
+    evidence = (
+        f"Copies moved {units.size(gpu.scale.divide(size))} of pageable memory{gpu.scale.unit} at "
+        f"{units.bandwidth(size * 1e9 / max(total, 1))}, and no kernel ran for "
+        f"{gpu.scale.bare_time(lost)} of their time."
+    )
+    advice = "Use pinned buffers (cudaHostAlloc), and copy asynchronously on a second stream."
+    if gpu.rank.index.uses_torch:
+        advice = "Pin them (pin_memory=True or .pin_memory()), and copy with non_blocking=True."
+        if (copies.series("target_memory") == "pageable").any():
+            advice += " Synchronise before reading a copy that was made to the host."
+    return Fault(lost, evidence, advice, source=gpu.locate(copies))
+
+
+RULE = Rule(
+    id="pageable-copies",
+    priority=40,
+    claims=lambda idle, _: idle.is_staging,
+    part="staging pageable copies",
+    on_gpu=_explain,
+    change=Changes.removing(PAGEABLE_COPIES),
+    remedy="no pageable copies",
+)

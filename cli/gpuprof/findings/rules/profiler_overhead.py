@@ -1,0 +1,29 @@
+from gpuprof.findings.base import (
+    Fault,
+    Rule,
+    describe_places,
+    spare,
+)
+from gpuprof.measure.claims import Claim
+from gpuprof.measure.host_activity import Cause
+from gpuprof.measure.rank import Gpu
+
+_ADVICE = "The program does not pay this when it runs alone, so leave it out of your figures."
+
+
+def _explain(gpu: Gpu, claim: Claim) -> Fault:
+    evidence = (
+        f"The GPU idled for {gpu.scale.time(claim.ns)} while the profiler held the host up, in "
+        f"{describe_places(claim.places)}."
+    )
+    return Fault(claim.ns, evidence, _ADVICE, edit=spare(claim))
+
+
+RULE = Rule(
+    id="profiler-overhead",
+    priority=0,
+    claims=lambda idle, _: idle.has_cause(Cause.PROFILER),
+    part="profiler overhead",
+    on_idle=_explain,
+    remedy="no such hold-ups",
+)

@@ -1,0 +1,65 @@
+import polars as pl
+
+from gpuprof.findings.base import Fault, Rule, quicken, spread_savings
+from gpuprof.measure.rank import Gpu
+from gpuprof.roofline.arguments import PRECISION_BYTES
+from gpuprof.roofline.calls import find_calls
+from gpuprof.roofline.peaks import LATENCY_NS
+from gpuprof.roofline.traffic import REDUCTION
+
+_LONGEST_LIST = 6
+
+
+def select_chains(gpu: Gpu) -> pl.DataFrame:
+    """The calls in chains. Kernels that take little more than their start are a matter of
+    launches."""
+    calls = gpu.rank.index.once(find_calls)
+    frame = calls.frame.with_row_index("call")
+    frame = frame.with_columns(chain=calls.chains, start=calls.spans.start)
+    is_long = pl.col("gpu_ns").mean().over("chain") > 2 * LATENCY_NS
+    return frame.filter(calls.launched(gpu.work)).filter(pl.len().over("chain") > 1, is_long)
+
+
+def _estimate_fused_ns() -> pl.Expr:
+    """Each operator is taken to feed the next, so fusing spares the write and the read between.
+
+    Other inputs are still read, and a chain is no quicker than its longest operator.
+    """
+    time, moved = pl.col("gpu_ns"), pl.col("bytes")
+    width = pl.col("precision").replace_strict(PRECISION_BYTES, default=1, return_dtype=pl.Int64)
+    # A reduction hands on next to nothing, but may share its input with the next.
+    passes = pl.when(pl.col("family") == REDUCTION).then(1).otherwise(2)
+    spared = (pl.col("elements") * width * passes).shift().sum()
+    moving = ((moved.sum() - spared) / (moved / time).max()).fill_nan(None)
+    return pl.max_horizontal(time.max(), moving)
+
+
+def _explain(gpu: Gpu) -> Fault | None:
+    if not gpu.rank.index.once(find_calls).frame.height or not (calls := select_chains(gpu)).height:
+        return None
+    time = pl.col("gpu_ns")
+    chains = (
+        calls.sort("start")
+        .group_by("chain")
+        .agg(
+            pl.col("name").cast(pl.String).str.strip_prefix("aten::"),
+            ns=time.sum(),
+            gain=(time.sum() - _estimate_fused_ns()).round(),
+        )
+    )
+    kinds = chains.group_by("name").agg(pl.col("gain").sum(), first=pl.col("chain").min())
+    names = kinds.sort("gain", "first")["name"][-1].to_list()
+    listed = ", ".join([*names[:_LONGEST_LIST], *["…"] * (len(names) > _LONGEST_LIST)])
+    evidence = (
+        f"Memory-bound operators on tensors of one size ran back to back for "
+        f"{gpu.scale.time(int(chains['ns'].sum()))}, in {gpu.scale.count(chains.height, 'chain')}, "
+        f"led by `{listed}`."
+    )
+    advice = "Fuse them with torch.compile, or use a fused operator, so that the data is read once."
+    saved = calls.join(chains, on="chain").select("call", ns=time * pl.col("gain") / pl.col("ns"))
+    return quicken(
+        gpu, spread_savings(gpu, saved), Fault(int(chains["ns"].sum()), evidence, advice)
+    )
+
+
+RULE = Rule(id="unfused", on_gpu=_explain, remedy="each chain as one kernel")

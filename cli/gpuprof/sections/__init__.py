@@ -1,0 +1,1 @@
+"""The parts of an analysis, as data. Their wording is in render/."""

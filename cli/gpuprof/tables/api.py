@@ -1,0 +1,16 @@
+import polars as pl
+
+from gpuprof.tables.base import Grouping
+from gpuprof.tables.durations import DurationTable
+from gpuprof.trace.index import Index
+from gpuprof.trace.model import Part
+
+
+class _Api(DurationTable):
+    name, parts = "api", Part.CALLS
+
+    def list_events(self, index: Index, grouping: Grouping) -> pl.DataFrame:
+        return index.trace.calls
+
+
+TABLE = _Api()

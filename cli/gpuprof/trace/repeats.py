@@ -1,0 +1,232 @@
+"""Finding steps in a trace that does not mark them, from what repeats in its launches.
+
+A launch becomes a coarse token, since decoding changes its kernels a little with each word. An
+anchor is a short run of tokens that recurs at even distances. The longest such distance is a step,
+unless what recurs sooner is complete in itself.
+
+    set-up . . . embed layer layer layer head embed layer layer layer head embed ...
+                 ^ anchor                     ^                            ^
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import pairwise
+
+import polars as pl
+
+from gpuprof.trace import families
+from gpuprof.trace.arrays import NONE, Ints, np, split_by
+from gpuprof.trace.events import Events, Work, number_rows
+from gpuprof.trace.index import Index
+from gpuprof.trace.model import SPANS, from_rows
+from gpuprof.trace.names import REPEAT
+from gpuprof.trace.spelling import base_name
+
+# Tokens. Those from _KERNEL up are a family, or the name of a kernel that has none.
+_BOUNDARY, _OPTIMIZER, _GRAPH, _KERNEL = range(4)  # a boundary is a wait, or a copy over the bus
+_FEWEST = 3
+_ANCHOR_LENGTHS = (1, 2, 4, 8, 16, 32)
+_SEARCHED_TOKENS = 1 << 18
+_LONGEST_LAYER = 128  # launches
+_DRIFT = 0.1  # between the lengths of two steps
+_NEARLY_ALL = 0.9
+_LEAST_SHARE = 0.25  # of the kernels' time
+
+
+@dataclass(frozen=True)
+class _Launches:
+    """What one process asked of its busiest GPU, in order."""
+
+    token: Ints
+    start: Ints  # on the host, if the trace has calls
+    end: Ints
+    thread: Ints
+    kernel_ns: Ints
+
+
+def find_repeats(index: Index) -> Events:
+    """A made-up range for each step."""
+    rows = []
+    for _, positions in split_by(index.work.process) if index.trace.has_start_times else ():
+        launches = _list_launches(index, work := index.work[positions])
+        borders = _find_borders(launches)
+        if borders is None or _are_layers(launches.token, borders):
+            continue
+        # A step begins when the one before has been launched, so that its loading belongs to it.
+        end = np.maximum.accumulate(np.maximum(launches.end, launches.start + 1))
+        lead = int(np.median(launches.start[borders[1:-1]] - end[borders[1:-1] - 1]))
+        earliest = end[borders[0] - 1] if borders[0] else (index.trace.extent or (0, 0))[0]
+        times = [max(int(launches.start[borders[0]]) - lead, int(earliest)), *end[borders[1:] - 1]]
+        threads = {number: ids for ids, number in index.threads.ids.items()}
+        home = int(index.find_home(launches.thread[:1])[0])
+        place = {"pid": work.series("pid")[0], "tid": threads[home][1] if home != NONE else None}
+        rows += [
+            {"start": first, "end": last, "name": REPEAT, "kind": "step", **place}
+            for first, last in pairwise(times)
+        ]
+    return index.wrap(from_rows(SPANS, rows))
+
+
+def _list_launches(index: Index, work: Work) -> _Launches:
+    """The launches of the threads that feed the busiest stream, and not of a loader's."""
+    is_compute = work.has_kind("kernel", "graph")
+    is_compute &= ~index.has_family(work, families.COMMUNICATION, families.COPY)
+    lane = number_rows(work.table.frame.select("device", "stream")[work.rows], ["device", "stream"])
+    is_main = lane == np.bincount(lane, work.length * is_compute).argmax()
+    team = np.unique(work.thread[is_main & work.is_launched])
+    is_copy = work.series("direction").is_in(["HtoD", "DtoH"]).fill_null(False).to_numpy()
+    is_kept = (is_compute | is_copy) & ~work.matches("splitKreduce")  # only some sizes need it
+    is_kept &= work.column("device") == work.column("device")[is_main.argmax()]
+    is_kept &= np.isin(work.thread, team) if len(team) else is_main | is_copy
+    work, token = work[is_kept], np.where(is_copy, _BOUNDARY, _name_tokens(index, work))[is_kept]
+    kernel_ns = work.length * (token != _BOUNDARY)
+    if not len(team):
+        order = np.argsort(work.start, kind="stable")
+        return _Launches(*(c[order] for c in (token, work.start, work.end, work.thread, kernel_ns)))
+
+    calls = index.calls
+    tokens = np.where(index.blocks & np.isin(calls.thread, team), _BOUNDARY, NONE)
+    tokens[work.launch] = np.where(calls.matches("GraphLaunch")[work.launch], _GRAPH, token)
+    times = np.bincount(work.launch, kernel_ns, len(calls)).astype(np.int64)
+    rows = np.flatnonzero(tokens != NONE)
+    rows = rows[np.argsort(calls.start[rows], kind="stable")]
+    return _Launches(*(c[rows] for c in (tokens, calls.start, calls.end, calls.thread, times)))
+
+
+def _name_tokens(index: Index, work: Work) -> Ints:
+    family = index.families[work.rows].astype(np.int64)
+    is_other = family == families.FAMILIES.index(families.OTHER)
+    bases: dict[str, int] = {}
+    named = work[is_other].map_names(lambda name: bases.setdefault(base_name(name), len(bases)))
+    family[is_other] += named
+    special = [work.has_kind("graph"), work.matches(families.OPTIMIZER_KERNELS)]
+    return np.select(special, [_GRAPH, _OPTIMIZER], family + _KERNEL)
+
+
+def _find_borders(launches: _Launches) -> Ints | None:
+    """The first launch of each step, and the one after the last."""
+    tokens, chosen = launches.token, None
+    for anchors in _list_anchors(launches):
+        if chosen is None or _are_whole(tokens, anchors, chosen):
+            chosen = anchors
+    if chosen is None:
+        return None
+
+    borders = _align(launches, _skip_warm_up(chosen))
+    counts = _count_tokens(tokens, borders[-9:])
+    if np.median(np.abs(np.diff(counts, axis=0)).sum(axis=1)) > 2 * _DRIFT * counts[-1].sum():
+        return None
+    running = np.append(0, np.cumsum(launches.kernel_ns))
+    inside, later = running[borders[-1]] - running[borders[0]], running[-1] - running[borders[-1]]
+    covers = inside >= _LEAST_SHARE * running[-1] and later <= inside / 2
+    is_one_kernel = counts[-1].sum() == 1 and not counts[-1, _GRAPH]
+    return borders if covers and len(borders) > _FEWEST and not is_one_kernel else None
+
+
+def _skip_warm_up(anchors: Ints) -> Ints:
+    """If most repeats have exactly one length, those before the first of them did other work."""
+    lengths = np.diff(anchors)
+    is_usual = lengths == lengths[-1]
+    is_settled = (
+        is_usual.sum() > max(len(lengths) / 2, _FEWEST) and is_usual[is_usual.argmax() :].all()
+    )
+    return anchors[is_usual.argmax() :] if is_settled else anchors
+
+
+def _align(launches: _Launches, anchors: Ints) -> Ints:
+    """Borders such that the last step is whole, as it is when a program ends."""
+    tokens, period = launches.token, int(anchors[-1] - anchors[-2])
+    whole, rest = divmod(_count_alike(tokens[anchors[-1] :], tokens[anchors[-2] :]), period)
+    anchors = np.append(anchors, anchors[-1] + period * np.arange(1, whole + 1))
+    # A few launches after the last step may match by chance. The host pauses at the true border.
+    shifts = rest - np.arange(min(period // 8, 4) + 1)
+    pauses = np.append(launches.start[1:] - launches.end[:-1], 0)
+    borders = anchors + shifts[np.median(pauses[anchors[1:-1, None] + shifts - 1], axis=0).argmax()]
+    borders = borders[borders >= 0]
+    first = np.array([max(borders[0] - period, 0), *borders[:2]])
+    is_step = np.abs(np.diff(_count_tokens(tokens, first), axis=0)).sum() <= _DRIFT * period
+    return np.append(first[0], borders) if is_step else borders
+
+
+def _count_tokens(tokens: Ints, borders: Ints) -> Ints:
+    """A row for each stretch between two borders, and a column for each token."""
+    parts = np.split(tokens, borders)[1:-1]
+    return np.array([np.bincount(part, minlength=tokens.max() + _KERNEL) for part in parts])
+
+
+def _list_anchors(launches: _Launches) -> Iterator[Ints]:
+    """The places of each anchor whose repeats hold the most work, the furthest apart first."""
+    count = len(launches.token)
+    first = max((count - _SEARCHED_TOKENS) // 2, 0)
+    searched = slice(first, first + _SEARCHED_TOKENS)
+    worked = np.cumsum(launches.kernel_ns[searched])
+    runs, frames = {1: launches.token.astype(np.uint64) + np.uint64(1)}, []
+    for length in (length for length in _ANCHOR_LENGTHS if length * _FEWEST <= count):
+        if half := length // 2:
+            mixed = pl.Series(runs[half][:-half]).hash().to_numpy()
+            runs[length] = mixed + runs[half][half:]
+        run = runs[length][searched]
+        columns = {"run": run, "at": np.arange(len(run)), "worked": worked[: len(run)]}
+        frames.append(pl.DataFrame(columns).with_columns(length=length))
+    if not frames:
+        return
+    gap, ns = pl.col("at").diff(), pl.col("worked").diff()
+    is_even = (gap - gap.median()).abs() <= _DRIFT * gap.median()
+    found = (
+        pl.concat(frames)
+        .group_by("length", "run")
+        .agg(
+            period=gap.median(),
+            even=is_even.sum(),
+            gaps=gap.count(),
+            ns=(ns.filter(is_even).sum() + ns.median()).clip(None, int(worked[-1])),
+            first=pl.col("at").first(),
+        )
+        .filter(
+            pl.col("even") >= _FEWEST - 1, pl.col("even") > pl.col("gaps") / 2, pl.col("ns") > 0
+        )
+        .filter(pl.col("ns") >= _NEARLY_ALL * pl.col("ns").max())
+        .sort("period", "even", "length", "first", descending=[True, True, False, False])
+        .unique("period", keep="first", maintain_order=True)
+    )
+    for length, run, period in found.select("length", "run", "period").rows():
+        places = np.flatnonzero(runs[length] == np.uint64(run))
+        even = np.flatnonzero(np.abs(np.diff(places) - period) <= _DRIFT * period)
+        if len(even) * period > (places[even[-1] + 1] - places[even[0]]) / 2:
+            yield places[even[0] : even[-1] + 2]
+
+
+def _are_whole(tokens: Ints, anchors: Ints, outer: Ints) -> bool:
+    """Whether what recurs within the `outer` repeats is the step, and they add only a few launches,
+    as logging does. Beside layers or micro-batches, they add a head or an optimizer."""
+    anchors = anchors[anchors >= outer[-3]]
+    anchors = anchors[: np.searchsorted(anchors, outer[-2]) + 1][:256]
+    if len(anchors) < 3 or (anchors[-1] < outer[-2] and len(anchors) < 256):
+        return False
+    counts = _count_tokens(tokens, anchors)
+    usual = np.median(counts, axis=0)
+    allowed = _DRIFT if counts[:, _BOUNDARY].all() else _DRIFT / 5
+    is_alike = np.abs(counts - usual).sum(axis=1).max() <= allowed * usual.sum()
+    return bool(is_alike and not np.ptp(counts[:, _OPTIMIZER]))
+
+
+def _are_layers(tokens: Ints, borders: Ints) -> bool:
+    """The layers of one pass are short, and have no wait or optimizer among them. They follow
+    other parts of the model, such as an embedding, where steps would follow set-up."""
+
+    def has_family(some: Ints, *names: str) -> bool:
+        return bool(np.isin(some - _KERNEL, list(map(families.FAMILIES.index, names))).any())
+
+    step, before = tokens[borders[-2] : borders[-1]], tokens[: borders[0]]
+    is_plain = len(step) <= _LONGEST_LAYER and (step >= _GRAPH).all()
+    is_in_model = has_family(
+        before[-_LONGEST_LAYER:], *families.MATRIX_WORK, "embedding", "indexing"
+    )
+    is_in_model |= _GRAPH in step and len(step) > 2  # a graph for each layer, around attention
+    return bool(is_plain and has_family(step, *families.MATRIX_WORK) and is_in_model)
+
+
+def _count_alike(some: Ints, others: Ints) -> int:
+    """The length of their common beginning."""
+    count = min(len(some), len(others))
+    return int(np.append(some[:count] != others[:count], True).argmax())

@@ -1,0 +1,42 @@
+"""Which API calls keep the host waiting for the GPU."""
+
+from gpuprof.trace import classify
+from gpuprof.trace.arrays import Mask, look_up, np
+from gpuprof.trace.events import Events, Work
+
+CLOCK_ERROR_NS = 100_000  # at most, between the host's records and the GPU's
+_LARGE_COPY_BYTES = 1 << 16
+
+
+def find_blocking_calls(calls: Events, work: Work) -> Mask:
+    """Synchronisations, copies that are not Async, and those that wait although they are."""
+    blocks = calls.matches(classify.CALL_KINDS["sync"])
+    is_plain = calls.matches(classify.CALL_KINDS["copy"]) & ~calls.matches("Async")
+    copies = work[work.has_kind("memcpy") & work.is_launched]
+    is_plain[copies.launch] = False  # their own records say
+    blocks[copies.launch[find_awaited_copies(calls, copies)]] = True
+    return blocks | is_plain
+
+
+def find_awaited_copies(calls: Events, work: Work) -> Mask:
+    """Copies to pageable memory block although named Async, and large ones from it do too."""
+    is_copy = np.append(calls.matches(classify.CALL_KINDS["copy"]), False)[work.launch]
+    is_plain = np.append(~calls.matches("Async"), False)[work.launch]
+    returned = look_up(calls.end, work.launch)
+    is_pinned = work.series("target_memory").eq_missing("pinned").to_numpy()
+    has_begun = work.start < returned
+    is_over = work.end <= returned + np.where(is_pinned | has_begun, CLOCK_ERROR_NS, 0)
+    is_down = work.has_direction("DtoH") & (is_plain | ~is_pinned) & is_over
+    is_up = work.has_direction("HtoD") & (is_plain | is_large_pageable_copy(work)) & has_begun
+    return np.asarray(is_copy & (is_down | is_up))
+
+
+def is_large_pageable_copy(work: Work) -> Mask:
+    """Pinning does nothing for a few bytes, such as those of `.item()`."""
+    found = work.has_kind("memcpy") & (work.column("bytes") >= _LARGE_COPY_BYTES)
+    if found.any():
+        source, target = (work[found].series(f"{end}_memory") for end in ("source", "target"))
+        is_pageable = source.eq_missing("pageable") | target.eq_missing("pageable")
+        on_host = source.is_in(["pageable", "pinned"]) & target.is_in(["pageable", "pinned"])
+        found[found] = (is_pageable & ~on_host.fill_null(False)).to_numpy()
+    return found
