@@ -64,7 +64,7 @@ def main(family: str, build: Callable[[int], nn.Module], depths: Sequence[int]) 
         _show_progress(None, options.warmup, options.steps)
         print(f"{title}: {rate:,.1f} images/s")
     if world_size > 1:
-        torch.distributed.barrier()
+        torch.distributed.barrier(device_ids=[device.index] if device.type == "cuda" else None)
         torch.distributed.destroy_process_group()
 
 

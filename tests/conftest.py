@@ -83,8 +83,12 @@ def chromium():
     return _present(shutil.which("chromium") or shutil.which("chromium-browser"), "Chromium")
 
 
-@pytest.fixture(scope="session")
-def corpus():
+@pytest.fixture
+def corpus(monkeypatch, tmp_path_factory):
+    """The workers share one cache for it, so that each report is exported once."""
+    base = tmp_path_factory.getbasetemp()
+    base = base.parent if "PYTEST_XDIST_WORKER" in os.environ else base
+    monkeypatch.setenv("GPUPROF_CACHE_DIR", str(base / "corpus-cache"))
     _present((SHARED / "corpus").is_dir(), "corpus of real profiles")
     return SHARED / "corpus"
 

@@ -1,12 +1,15 @@
 """Scripts as users write them, with no word of gpuprof."""
 
+import re
 import sys
 from pathlib import Path
 
 HEAD = """
-import hashlib, os, signal, sys, time
+import gc, hashlib, os, signal, sys, time, types
+gc.disable()  # for a quicker import
 import torch
 from torch import nn
+gc.freeze(), gc.enable()
 
 class Net(nn.Module):
     def __init__(self):
@@ -20,6 +23,13 @@ class Net(nn.Module):
 torch.manual_seed(0)
 net = model = Net()
 data = torch.utils.data.TensorDataset(torch.randn(32, 8), torch.randint(2, (32,)))
+"""
+# An optimizer imports torch's compiler, which takes half of a short script's time.
+NO_COMPILER = """
+if "RANK" not in os.environ and not torch.version.cuda and sys.version_info >= (3, 11):
+    torch._dynamo = sys.modules["torch._dynamo"] = types.SimpleNamespace(
+        disable=lambda function, *_, **__: function, graph_break=lambda: None
+    )
 """
 TRAIN = """
 optimizer = torch.optim.SGD(net.parameters(), lr=0.1, momentum=0.9)
@@ -63,6 +73,8 @@ with torch.no_grad():
 
 
 def script(text, name="train.py"):
+    if not re.search(r"compile|dynamo|Parallel|checkpoint", text):
+        text = text.replace(HEAD, HEAD + NO_COMPILER)
     Path(name).write_text(text)
     return [sys.executable, name]
 

@@ -20,22 +20,8 @@ if TYPE_CHECKING:
     from gpuprof.errors import GpuprofError
 
 __version__ = VERSION
-__all__ = [
-    "Analysis",
-    "Comparison",
-    "GpuprofError",
-    "Memory",
-    "Prediction",
-    "Profile",
-    "Profiler",
-    "Roofline",
-    "Summary",
-    "Written",
-    "annotate",
-    "load",
-    "profile",
-]
-
+__all__ = ["Analysis", "Comparison", "GpuprofError", "Memory", "Prediction", "Profile", "Profiler"]
+__all__ += ["Roofline", "Summary", "Written", "annotate", "load", "profile"]
 _HOMES = {
     "annotate": "agent.annotations",
     "GpuprofError": "errors",

@@ -2,11 +2,10 @@
 
 import shlex
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from contextvars import ContextVar
 
-_is_for_python = ContextVar("is_for_python", default=False)
+is_for_command = ContextVar("is_for_command", default=False)  # or else for a caller in Python
 # Where an option's twin in Python is not just an argument of the same name.
 _IN_PYTHON = {
     **dict.fromkeys(
@@ -27,19 +26,9 @@ _IN_PYTHON = {
 }
 
 
-@contextmanager
-def speaking_python() -> Iterator[None]:
-    """Messages that are made meanwhile name arguments and methods, not options and commands."""
-    token = _is_for_python.set(True)
-    try:
-        yield
-    finally:
-        _is_for_python.reset(token)
-
-
 def spell(term: str) -> str:
     """An option or a command, as the reader of a message would write it."""
-    if not _is_for_python.get():
+    if is_for_command.get():
         return term if term.startswith("-") else f"`gpuprof {term}`"
     option, _, value = term.partition(" ")
     argument = f"{option.lstrip('-').replace('-', '_')}={value}"

@@ -20,7 +20,7 @@ def capture(step):
         for index in range(4):
             step(index)
             profiler.step()
-    return {row["name"]: row for row in as_json("analyze", "p.json")["phases"]}
+    return {row["name"]: row for row in as_json("analyze", "p.json", "--step", "0:")["phases"]}
 
 
 def counts(phases):

@@ -14,7 +14,11 @@ from user_scripts import training
 def test_steps_that_wait_for_data():
     found = as_json("analyze", steps_file([100, 100, 100], loading=50))
     step = found["steps"][1]
-    assert (step["index"], step["duration_ns"], step["idle_ns"]) == (1, 150_000, 50_000)
+    assert (step["index"], step["duration_ns"], step["devices"][0]["idle_ns"]) == (
+        1,
+        150_000,
+        50_000,
+    )
     assert found["findings"][0]["id"] == "data-loading"
 
 

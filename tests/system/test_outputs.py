@@ -54,5 +54,5 @@ def test_names_that_cannot_be_written(name, cause):
 
 def test_a_dangling_link_counts_as_taken():
     OUT.symlink_to("elsewhere")
-    with pytest.raises(GpuprofError, match="--force"), claim([OUT], force=False):
+    with pytest.raises(GpuprofError, match="force=True"), claim([OUT], force=False):
         pass

@@ -30,7 +30,7 @@ class Generation:
         self._length = length
 
     def name_stage(self, kwargs: dict[str, Any]) -> str:
-        """Of the last call. A classifier takes tokens too, but has no cache and no `generate`."""
+        """Name the last call's stage. A classifier takes tokens too, but does not generate."""
         is_generating = self._stage and (any(key in kwargs for key in _CACHES) or _is_in_generate())
         return self._stage if is_generating else ""
 

@@ -97,7 +97,7 @@ def _announce(owner: Any, method: str, tell: Callable[[Watcher, Any], None]) -> 
 
 
 def _watch_optimizers(family: Any = torch.optim.Optimizer) -> None:
-    """Those whose `step` torch has wrapped already."""
+    """Wrap the optimizer classes whose `step` torch has wrapped already."""
     for member in family.__subclasses__():
         step: Any = vars(member).get("step")
         is_ours = getattr(step, "__code__", None) is _watched("optimizer", id).__code__

@@ -8,9 +8,10 @@ import msgspec
 
 from gpuprof.analysis import verdict
 from gpuprof.analysis.doubts import list_doubts
-from gpuprof.findings import list_rules, ranking
+from gpuprof.findings import ranking
 from gpuprof.findings.base import Finding
 from gpuprof.findings.gains import SAMPLES
+from gpuprof.findings.rules import RULES
 from gpuprof.measure.pace import Straggler
 from gpuprof.measure.rank import Rank, visit_ranks
 from gpuprof.measure.side_by_side import run_side_by_side
@@ -58,7 +59,7 @@ SECTIONS: list[Section[Any, Any]] = [
     hint.__metadata__[0] for hint in get_type_hints(Analysis, include_extras=True).values()
 ]
 _OBSERVED = [*SECTIONS, PACE, SAMPLES]
-_CLAIMANTS = {rule.part: rule.claims for rule in list_rules() if rule.claims}
+_CLAIMANTS = {rule.claims.part: rule.claims for rule in RULES if rule.claims}
 
 _Rows = dict[str, list[Any]]  # by section
 

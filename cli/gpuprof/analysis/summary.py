@@ -27,7 +27,7 @@ def list_parts(names: Sequence[str], grouping: Grouping) -> Part:
 def tally(
     names: Sequence[str], grouping: Grouping, index: Index, position: int, count: int
 ) -> Tallies:
-    """Of one trace among `count`."""
+    """Tally one trace among `count`."""
     index = select_kernels(index, grouping.kernel) if grouping.kernel else index
     place = position if count > 1 else None
     return {name: find_table(name).tally(index, grouping, place) for name in dict.fromkeys(names)}

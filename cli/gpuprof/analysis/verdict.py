@@ -35,10 +35,8 @@ def _judge(job: Conclusions) -> str:
         row.continuous for row in job[ranks.SECTION]
     ):
         return ""
-    computes, share = (
-        "the GPU computes" if len(rows) == 1 else "the GPUs compute",
-        _find_share(rows, COMPUTE),
-    )
+    share = _find_share(rows, COMPUTE)
+    computes = "the GPU computes" if len(rows) == 1 else "the GPUs compute"
     text = f"{computes} for {_state_share(share)} of the time"
     if sum(row.add(budget.IDLE_IN_SET_UP) for row in rows) > total / 100:
         text += ", set-up aside"
@@ -69,10 +67,7 @@ def _say_where_it_goes(job: Conclusions) -> str:
     largest = max(times, key=times.__getitem__) if any(times.values()) else OTHER
     if largest == IN_GRAPHS:
         share = times[largest] / sum(times.values())
-        return (
-            f" {share:.0%} of that is in CUDA graphs that were recorded whole, so its kernels are "
-            "unknown."
-        )
+        return f" {share:.0%} of that is in CUDA graphs recorded whole, whose kernels are unknown."
     if largest != OTHER:
         return f" That goes to {list_shares(times)}."
     return f" The most goes to {quote(job[work.KERNELS][0].name)}." if job[work.KERNELS] else ""
@@ -82,10 +77,8 @@ def _judge_kernels(job: Conclusions) -> str:
     """For a report of Nsight Compute's that has no trace beside it."""
     found = job[limits.ROOFLINE]
     top = max(found.kernels, key=lambda row: row.gpu_ns)
-    text = (
-        f"The replayed kernels take {units.duration(found.gpu_ns)}, and the most goes to "
-        f"{quote(top.name)}"
-    )
+    total, name = units.duration(found.gpu_ns), quote(top.name)
+    text = f"The replayed kernels take {total}, and the most goes to {name}"
     if top.bound is None:
         return f"{text}."
     return (

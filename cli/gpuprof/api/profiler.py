@@ -26,7 +26,6 @@ from gpuprof.protocol.choices import MODES, SORT_COLUMNS
 from gpuprof.protocol.plan import Plan
 from gpuprof.system.outputs import Staging
 from gpuprof.system.signals import signals_deferred
-from gpuprof.wording import speaking_python
 
 if TYPE_CHECKING:
     from gpuprof.agent.window import Window
@@ -51,7 +50,7 @@ class Profiler(Profile):
         self._ended = True
         self._window.close()
         try:
-            with signals_deferred(), speaking_python():
+            with signals_deferred():
                 outcome = Outcome([self._window.status], 0, interrupted=failed)
                 capture = conclude(job, make_publisher(job, staging), outcome)
         except GpuprofError:
@@ -92,7 +91,7 @@ def profile(
     wishes = Plan(warmup=warmup, steps=steps or 0, whole=not warmup and not steps, alone=True)
     with ExitStack() as stack:
         target = output or Path(stack.enter_context(tempfile.TemporaryDirectory())) / "profile"
-        job = speaking_python()(plan_job)(
+        job = plan_job(
             Program(tuple(sys.orig_argv), "profile", built_in=True),
             replace(wishes, shapes=shapes, stacks=stacks, memory=memory),
             merged([]),
@@ -104,8 +103,7 @@ def profile(
         names = OutputNames.of(Path(target).absolute(), job.backend.suffixes)
         rank = ranks.rank()
         job = replace(job, names=names if rank is None else names.tagged(f"rank{rank}"))
-        with speaking_python():
-            staging = stack.enter_context(stage(job, job.outputs, force=force, warn=warnings.warn))
+        staging = stack.enter_context(stage(job, job.outputs, force=force, warn=warnings.warn))
         plan = replace(job.plan, folder=str(staging.folder))
         profiler = Profiler(stack.enter_context(attach.block(plan)))
 

@@ -3,10 +3,10 @@
 import operator
 import os
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, SupportsIndex, TypeVar
+from typing import TYPE_CHECKING, SupportsIndex
 
 import polars as pl
 
@@ -21,7 +21,7 @@ from gpuprof.trace.index import Index
 from gpuprof.trace.model import Trace
 from gpuprof.trace.relations import stack_related
 from gpuprof.trace.selection import Selection
-from gpuprof.wording import first_few, speaking_python
+from gpuprof.wording import first_few
 
 if TYPE_CHECKING:
     from gpuprof.api.memory import Memory
@@ -32,9 +32,6 @@ if TYPE_CHECKING:
 StrPath = str | os.PathLike[str]
 
 _LARGEST_COUNT = (1 << 31) - 1  # more than there is of anything, and within what Polars takes
-_Answer = TypeVar(
-    "_Answer", "Analysis", "Comparison", "Memory", "Prediction", "Roofline", Summary, Written
-)
 
 
 def load(
@@ -51,11 +48,9 @@ def load(
     """
     if not paths or not all(isinstance(path, str | os.PathLike) for path in paths):
         raise GpuprofError("load needs files, folders or globs, each as an argument: load(*paths).")
-    with speaking_python():
-        inputs = Inputs.find(
-            map(Path, paths), ReadOptions(strict=strict, cache=cache, scheduler=scheduler)
-        )
-        return Profile()._with(inputs if lazy or scheduler else inputs.load())
+    options = ReadOptions(strict=strict, cache=cache, scheduler=scheduler)
+    inputs = Inputs.find(map(Path, paths), options)
+    return _wrap(inputs if lazy or scheduler else inputs.load())
 
 
 class Profile:
@@ -63,20 +58,7 @@ class Profile:
 
     def __init__(self, traces: Sequence[Trace] = (), notes: Sequence[str] = ()) -> None:
         self._inputs = Inputs([Index(trace) for trace in traces], notes=notes)
-        self._is_for_command = False
         self.warnings: list[str] = self._list_warnings()
-
-    @classmethod
-    def open_for_command(
-        cls, paths: Iterable[Path], *, strict: bool, cache: bool, scheduler: str | None
-    ) -> "Profile":
-        """Lazy, with messages that name flags, and free to start processes."""
-        profile = cls()
-        profile._is_for_command = True
-        options = ReadOptions(
-            strict=strict, cache=cache, may_start_processes=True, scheduler=scheduler
-        )
-        return profile._with(Inputs.find(paths, options))
 
     def select(
         self,
@@ -103,8 +85,7 @@ class Profile:
         if selection == Selection():
             return self
         inputs = self._require_inputs().select(selection)
-        with speaking_python():
-            return self._with(inputs.load() if self._indexes else inputs)
+        return _wrap(inputs.load() if self._indexes else inputs)
 
     def summary(
         self,
@@ -127,21 +108,19 @@ class Profile:
         module_depth = _check_count("module_depth", module_depth, least=0)
         regex = _compile("pattern", pattern)
         grouping = Grouping(by_shape, module_depth, fold, _compile("kernel", kernel))
-        return self._answer(
-            lambda inputs: summarise(inputs, names, grouping, sorted_key, regex, top)
-        )
+        return summarise(self._require_inputs(), names, grouping, sorted_key, regex, top)
 
     def analyze(self) -> "Analysis":
         """Where the time went, and what to do about it."""
         from gpuprof.api.results import analyse
 
-        return self._answer(analyse)
+        return analyse(self._require_inputs())
 
     def memory(self) -> "Memory":
         """What holds memory at its peak, and what leaks."""
         from gpuprof.api.memory import measure_memory
 
-        return self._answer(measure_memory)
+        return measure_memory(self._require_inputs())
 
     def whatif(
         self,
@@ -159,7 +138,7 @@ class Profile:
 
         workers = _check_count("workers", workers, least=1)
         changes = check_changes(faster, without, workers, graphs=graphs)
-        return self._answer(lambda inputs: ask(inputs, changes))
+        return ask(self._require_inputs(), changes)
 
     def roofline(
         self, *, peak_flops: float | None = None, peak_bandwidth: float | None = None
@@ -167,7 +146,7 @@ class Profile:
         """How far the work is from the GPU's limits. Peaks are in TFLOP/s and GB/s, or unscaled."""
         from gpuprof.api.roofline import measure_roofline
 
-        return self._answer(lambda inputs: measure_roofline(inputs, peak_flops, peak_bandwidth))
+        return measure_roofline(self._require_inputs(), peak_flops, peak_bandwidth)
 
     def diff(self, after: "Profile", *, tolerance: float = TOLERANCE_PERCENT) -> "Comparison":
         """What changed from this profile to `after`. Either may hold several runs.
@@ -179,7 +158,7 @@ class Profile:
         if not (isinstance(tolerance, int | float) and tolerance > 0):
             raise GpuprofError("tolerance must be a percentage above 0.")
         other = _require_profile("diff", after)
-        return self._answer(lambda inputs: compare(inputs, other, tolerance=tolerance))
+        return compare(self._require_inputs(), other, tolerance=tolerance)
 
     def report(
         self,
@@ -193,11 +172,7 @@ class Profile:
         from gpuprof.api.reports import write_report
 
         before = None if baseline is None else _require_profile("baseline", baseline)
-        return self._answer(
-            lambda inputs: Written(
-                Path(path), write_report(inputs, before, Path(path), force=force, source=source)
-            )
-        )
+        return write_report(self._require_inputs(), before, Path(path), force=force, source=source)
 
     def timeline(
         self,
@@ -217,11 +192,7 @@ class Profile:
             raise GpuprofError(
                 'beside needs profiles by name, as in {"after": profile}.'
             ) from error
-        return self._answer(
-            lambda inputs: Written(
-                Path(path), write_timeline([(name, inputs), *others], Path(path), force=force)
-            )
-        )
+        return write_timeline([(name, self._require_inputs()), *others], Path(path), force=force)
 
     @cached_property
     def activities(self) -> pl.DataFrame:
@@ -250,12 +221,6 @@ class Profile:
     def _indexes(self) -> list[Index]:
         return [item for item in self._inputs.items if isinstance(item, Index)]
 
-    def _with(self, inputs: Inputs) -> "Profile":
-        other = Profile()
-        other._inputs, other._is_for_command = inputs, self._is_for_command
-        other.warnings = other._list_warnings()
-        return other
-
     def _list_warnings(self) -> list[str]:
         own = (warning for index in self._indexes for warning in index.trace.warnings)
         return [*self._inputs.notes, *own]
@@ -265,18 +230,18 @@ class Profile:
             raise GpuprofError("Nothing has been captured yet. Call this after the `with` block.")
         return self._inputs
 
-    def _answer(self, question: Callable[[Inputs], _Answer]) -> _Answer:
-        if self._is_for_command:
-            return question(self._inputs)
-        with speaking_python():
-            return question(self._require_inputs())
-
     def _list_events(self, table: str) -> pl.DataFrame:
-        with speaking_python():
-            gathered = self._require_inputs().read_all(finds_steps=True)
+        gathered = self._require_inputs().read_all(finds_steps=True)
         heard = [*self.warnings, *gathered.warnings]
         self.warnings = list(dict.fromkeys(heard))
         return stack_related(gathered.result, table)
+
+
+def _wrap(inputs: Inputs) -> Profile:
+    profile = Profile()
+    profile._inputs = inputs
+    profile.warnings = profile._list_warnings()
+    return profile
 
 
 def _require_profile(parameter: str, profile: Profile) -> Inputs:

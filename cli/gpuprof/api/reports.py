@@ -10,6 +10,7 @@ from gpuprof.analysis import analyze, summary
 from gpuprof.analysis.diff.measures import Measure
 from gpuprof.analysis.picture import Picture, draw_picture
 from gpuprof.api import results
+from gpuprof.api.shown import Written
 from gpuprof.inputs import Gathered, Inputs, join_lists, run_facts
 from gpuprof.inputs.discovery import files_in
 from gpuprof.inputs.per_file import Task
@@ -31,14 +32,13 @@ class _Survey(NamedTuple):
 
 def write_report(
     inputs: Inputs, baseline: Inputs | None, path: Path, *, force: bool, source: bool
-) -> list[str]:
-    """Returns the warnings."""
+) -> Written:
     given = files_in([*inputs.paths, *(baseline.paths if baseline else ())])
     with claim([path], force=force, inputs=given) as staging:
         contents = _gather_contents(inputs, baseline, source)
         staging.path(path).write_bytes(report.render(contents))
         staging.publish({path: staging.path(path)})
-    return contents.warnings
+    return Written(path, contents.warnings)
 
 
 def _gather_contents(inputs: Inputs, baseline: Inputs | None, quotes_code: bool) -> report.Contents:

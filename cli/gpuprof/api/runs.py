@@ -26,9 +26,9 @@ def choose_kernels(
 ) -> kernel_choice.KernelChoice | None:
     """What ncu is to replay: the hottest of an `earlier` profile, or those that match."""
     if earlier:
-        from gpuprof.api.profiles import Profile
+        from gpuprof.api.profiles import load
 
-        profile = Profile.open_for_command([earlier], strict=False, cache=True, scheduler=None)
+        profile = load(earlier, lazy=True)
         totals = profile.summary(tables=["gpu"]).get("gpu")
         first = profile.activities.sort("source", "start").head(_ORDERED_LAUNCHES)
         chosen = kernel_choice.choose_hottest(totals, first["name"].to_list(), earlier)

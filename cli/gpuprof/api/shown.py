@@ -1,7 +1,6 @@
 """What every result can do: print itself, show in a notebook, and give its JSON."""
 
 import json
-import shutil
 from collections.abc import Callable, Collection, Iterable, Sequence
 from html import escape
 from pathlib import Path
@@ -12,9 +11,8 @@ import msgspec
 
 from gpuprof.errors import GpuprofError
 from gpuprof.protocol.choices import FORMATS
-from gpuprof.wording import speaking_python
-
-_PIPE_WIDTH = 140
+from gpuprof.render.safe import measure_width
+from gpuprof.wording import is_for_command
 
 
 class Shown:
@@ -37,10 +35,8 @@ class Shown:
         self, render: Callable[..., str], form: str, width: int | None, **options: Any
     ) -> str:
         check_choice("form", form, (*FORMATS, "html"))
-        width = width or shutil.get_terminal_size((_PIPE_WIDTH, 24)).columns
-        with speaking_python():
-            text = render(self, self.warnings, form, width=width, **options)
-        return click.unstyle(text) if form == "table" else text
+        text = render(self, self.warnings, form, width=width or measure_width(), **options)
+        return click.unstyle(text) if form == "table" and not is_for_command.get() else text
 
     def __str__(self) -> str:
         return self.render()

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from gpuprof import units
+from gpuprof.api.shown import Written
 from gpuprof.system.outputs import claim
 from gpuprof.wording import spell
 
@@ -13,8 +14,7 @@ if TYPE_CHECKING:  # `gpuprof run` imports this before the launch, which Polars 
     from gpuprof.trace.model import Trace
 
 
-def write_timeline(named: Sequence[tuple[str, "Inputs"]], path: Path, *, force: bool) -> list[str]:
-    """Returns the warnings."""
+def write_timeline(named: Sequence[tuple[str, "Inputs"]], path: Path, *, force: bool) -> Written:
     from gpuprof.inputs.discovery import files_in
     from gpuprof.render import timeline
     from gpuprof.trace.model import Part
@@ -36,7 +36,7 @@ def write_timeline(named: Sequence[tuple[str, "Inputs"]], path: Path, *, force: 
     if size > timeline.BROWSER_BYTES:
         cut = f"Cut it with {spell('--step A:B, --range NAME or --device N')}."
         warnings.append(f"At {units.size(size)} of JSON, it may be too big for a browser. {cut}")
-    return warnings
+    return Written(path, warnings)
 
 
 def draw_capture(traces: Sequence["Trace"], path: Path) -> None:

@@ -69,11 +69,8 @@ def _check_speedup(pattern: Pattern, factor: object) -> Speedup:
 def ask(inputs: Inputs, changes: Changes) -> Prediction:
     task = Task(_sample, join_lists, Part.EVENTS, finds_steps=True, events_for="a replay")
     found = inputs.gather(task)
-    samples, pace = (
-        join_lists([samples for samples, _ in found.result]),
-        Pace([t for _, t in found.result]),
-    )
-    prediction, doubts = predict.predict(samples, pace, changes)
+    samples, timings = zip(*found.result, strict=True)
+    prediction, doubts = predict.predict(join_lists(samples), Pace(timings), changes)
     warnings = [*found.warnings, *found.no_gpu_work, *doubts]
     return Prediction(**msgspec.structs.asdict(prediction), warnings=warnings)
 

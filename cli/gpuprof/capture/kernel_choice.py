@@ -73,7 +73,7 @@ def choose_hottest(
 
 
 def _match_spellings(base: str, name: str) -> str:
-    """Its own name and the first types in its template, which is all that profilers agree on."""
+    """Profilers agree only on a kernel's own name and the first types in its template."""
     from gpuprof.trace.names import without_parameters
 
     _, bracket, arguments = without_parameters(name).partition(f"{base}<")

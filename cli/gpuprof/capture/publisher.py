@@ -145,11 +145,8 @@ class Publisher:
                 if profile:
                     self._rename(profile, replace(own, suffix=profile.names.suffix))
         elif older:
-            why = (
-                f"found {first_few(older)} in its way"
-                if explain.is_whole(job, outcome)
-                else "ended early"
-            )
+            is_whole = explain.is_whole(job, outcome)
+            why = f"found {first_few(older)} in its way" if is_whole else "ended early"
             self._warnings.append(
                 f"The run {why}, so its files are {names.stem}.* and replace nothing."
             )
@@ -172,7 +169,7 @@ class Publisher:
         return recording.process is not None and recording.process.pid in pids
 
     def _set_first_take_aside(self) -> None:
-        """Its files stay, as those of an older run would."""
+        """The first take's files stay, as those of an older run would."""
         self._warnings.append(
             f"{self._names.stem}.* holds calls of a model from before its optimizer was made."
         )

@@ -92,7 +92,7 @@ def _address(pid: int) -> str:
 
 
 def _identify_peer(connection: socket.socket) -> tuple[int, ...]:
-    """Its process, user and group."""
+    """The process, user and group at the other end."""
     return struct.unpack("iII", connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))
 
 

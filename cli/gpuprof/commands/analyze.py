@@ -16,9 +16,6 @@ def analyze(files: tuple[Path, ...], full: bool, form: str, load: options.Loader
 
     Several files are taken for the ranks of one job.
     """
-    from gpuprof.render.analysis import render
-
     with console.working("Analysing"):
         analysis = load(*files).analyze()
-    console.warn(analysis.warnings)
-    console.result(render(analysis, analysis.warnings, form, width=console.width(), full=full))
+    console.show(analysis, form, full=full)

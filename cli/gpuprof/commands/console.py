@@ -2,10 +2,10 @@
 
 import os
 import shlex
-import shutil
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import click
 
@@ -13,12 +13,13 @@ from gpuprof.errors import GpuprofError
 from gpuprof.render.safe import for_terminal
 from gpuprof.system import progress
 
-_PIPE_WIDTH = 140
 _LOG_LINES = 30
 
 
-def width() -> int:
-    return shutil.get_terminal_size((_PIPE_WIDTH, 24)).columns
+def show(answer: Any, form: str, **options: object) -> None:
+    """A result of the API's, after its warnings."""
+    warn(answer.warnings)
+    result(answer.render(form, **options))
 
 
 def result(text: str) -> None:

@@ -36,8 +36,6 @@ def diff(
 
     Each side is a file, or a folder or glob of several runs, in any format.
     """
-    from gpuprof.render.diff import render
-
     before, after = pair[:1] + before, pair[1:] + after
     if len(pair) not in (0, 2) or not before or not after:
         raise click.UsageError("Give BEFORE and AFTER, or --before and --after.")
@@ -47,8 +45,7 @@ def diff(
         comparison.warnings.append("--fail-above cannot fail without an estimate of noise.")
     if fail_above is not None and comparison.verdict == "inconclusive":
         comparison.warnings.append("--fail-above passes, but the steps cannot rule out a slowdown.")
-    console.warn(comparison.warnings)
-    console.result(render(comparison, comparison.warnings, form, width=console.width(), top=top))
+    console.show(comparison, form, top=top)
     if fail_above is not None and (percent := comparison.find_slowdown_percent()) > fail_above:
         message = f"Steps are {percent:.1f}% slower, which is above --fail-above {fail_above:g}."
         raise GpuprofError(message, status=_SLOWER)

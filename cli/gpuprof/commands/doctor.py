@@ -3,6 +3,7 @@ from dataclasses import asdict
 import click
 
 from gpuprof.commands import console
+from gpuprof.render.safe import measure_width
 
 
 @click.command()
@@ -19,8 +20,8 @@ def doctor(form: str) -> None:
         return
     indent = " " * (max(len(check.subject) for check in found) + 2)
     for check in found:
-        text = tables.wrapped(check.found, console.width(), indent)
+        text = tables.wrapped(check.found, measure_width(), indent)
         console.result(click.style(check.subject, bold=True) + text[len(check.subject) :])
         if check.fix:
-            fix = tables.wrapped(check.fix, console.width(), indent)
+            fix = tables.wrapped(check.fix, measure_width(), indent)
             console.result(click.style(fix, fg="yellow"))

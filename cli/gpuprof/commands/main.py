@@ -4,6 +4,7 @@ import gc
 import io
 import os
 import sys
+from functools import partial
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -26,6 +27,7 @@ from gpuprof.commands.whatif import whatif
 from gpuprof.errors import GpuprofError
 from gpuprof.system.signals import STOP_SIGNALS, signals_handled
 from gpuprof.version import VERSION
+from gpuprof.wording import is_for_command
 
 
 class _Group(click.Group):
@@ -33,6 +35,7 @@ class _Group(click.Group):
         return list(self.commands)
 
     def invoke(self, ctx: click.Context) -> Any:
+        ctx.call_on_close(partial(is_for_command.reset, is_for_command.set(True)))
         try:
             with signals_handled(STOP_SIGNALS, _stop):
                 return super().invoke(ctx)

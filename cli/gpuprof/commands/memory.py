@@ -16,9 +16,6 @@ def memory(files: tuple[Path, ...], top: int | None, form: str, load: options.Lo
 
     Give a trace made with --memory, or a memory snapshot of PyTorch's.
     """
-    from gpuprof.render.memory import render
-
     with console.working("Reading"):
         found = load(*files).memory()
-    console.warn(found.warnings)
-    console.result(render(found, found.warnings, form, width=console.width(), top=top))
+    console.show(found, form, top=top)

@@ -104,11 +104,11 @@ def reading(command: Command) -> Command:
         **others: object,
     ) -> None:
         os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # numpy's pool, slow to start and unused
-        from gpuprof.api.profiles import Profile
+        import gpuprof.api.profiles as api
 
-        def load(*paths: Path) -> Profile:
-            opened = Profile.open_for_command(
-                paths, strict=strict, cache=not no_cache, scheduler=scheduler
+        def load(*paths: Path) -> "Profile":
+            opened = api.load(
+                *paths, strict=strict, cache=not no_cache, lazy=True, scheduler=scheduler
             )
             return opened.select(step=step, range=within, device=device, step_marker=step_marker)
 

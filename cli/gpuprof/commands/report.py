@@ -1,4 +1,5 @@
 from pathlib import Path
+from typing import Any
 
 import click
 
@@ -18,17 +19,11 @@ from gpuprof.commands import console, options
 @options.scheduler
 @options.reading
 def report(
-    files: tuple[Path, ...],
-    output: Path,
-    baseline: tuple[Path, ...],
-    source: bool,
-    force: bool,
-    load: options.Loader,
+    files: tuple[Path, ...], baseline: tuple[Path, ...], load: options.Loader, **given: Any
 ) -> None:
     """Write the analysis as one web page, which needs no network."""
     with console.working("Analysing"):
-        written = load(*files).report(
-            output, baseline=load(*baseline) if baseline else None, force=force, source=source
-        )
+        before = load(*baseline) if baseline else None
+        written = load(*files).report(given.pop("output"), baseline=before, **given)
     console.warn(written.warnings)
-    console.say(f"Wrote {output}. Open it in a browser.")
+    console.say(f"Wrote {written.path}. Open it in a browser.")

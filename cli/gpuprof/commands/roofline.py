@@ -1,4 +1,5 @@
 from pathlib import Path
+from typing import Any
 
 import click
 
@@ -14,20 +15,12 @@ from gpuprof.commands import console, options
 @options.scheduler
 @options.reading
 def roofline(
-    files: tuple[Path, ...],
-    peak_flops: float | None,
-    peak_bandwidth: float | None,
-    top: int | None,
-    form: str,
-    load: options.Loader,
+    files: tuple[Path, ...], top: int | None, form: str, load: options.Loader, **peaks: Any
 ) -> None:
     """Say how far each operator or kernel is from the GPU's limits, and give the MFU.
 
     Give a trace with shapes (run --shapes), a report or log of Nsight Compute, or both.
     """
-    from gpuprof.render.roofline import render
-
     with console.working("Analysing"):
-        found = load(*files).roofline(peak_flops=peak_flops, peak_bandwidth=peak_bandwidth)
-    console.warn(found.warnings)
-    console.result(render(found, found.warnings, form, width=console.width(), top=top))
+        found = load(*files).roofline(**peaks)
+    console.show(found, form, top=top)

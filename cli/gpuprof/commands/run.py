@@ -7,6 +7,7 @@ import click
 from gpuprof.commands import console, options
 from gpuprof.errors import GpuprofError
 from gpuprof.protocol.choices import BACKEND_MODULES, DEFAULT_STEPS, DEFAULT_WARMUP, MODES
+from gpuprof.render.safe import measure_width
 from gpuprof.system.signals import signals_deferred
 
 if TYPE_CHECKING:
@@ -15,15 +16,8 @@ if TYPE_CHECKING:
     from gpuprof.capture.program import Program
     from gpuprof.capture.runner import Capture
 
-_WORKLOAD_OPTIONS = (
-    "depth",
-    "infer",
-    "batch_size",
-    "image_size",
-    "amp",
-    "channels_last",
-    "compile",
-)
+_WORKLOAD_SIZES = ("depth", "batch_size", "image_size")
+_WORKLOAD_OPTIONS = (*_WORKLOAD_SIZES, "infer", "amp", "channels_last", "compile")
 _COUNT = click.IntRange(min=1)
 _ROWS = 10
 
@@ -184,17 +178,14 @@ def _may_be_program(word: str) -> bool:
 
 def _report(job: "Job", capture: "Capture", given: dict[str, Any]) -> None:
     from gpuprof.api.profiles import Profile
-    from gpuprof.render.summary import render
 
     for line in capture.outcome.log.splitlines() if job.verbose else []:
         console.say(line)
     profile, form = Profile(capture.traces), given["form"]
     sort = options.choose_sort(given["sort"], form)
     tables = profile.summary(sort, top=given["top"], fold=form == "table")
-    rows = given["top"] or _ROWS
-    console.result(
-        render(tables, capture.warnings, form, width=console.width(), sort=sort, rows=rows)
-    )
+    tables.warnings = capture.warnings
+    console.result(tables.render(form, rows=given["top"] or _ROWS))
     if form == "table":
         _show_findings(profile)
     console.say("")
@@ -215,5 +206,5 @@ def _show_findings(profile: "Profile") -> None:
 
     with suppress(GpuprofError):  # a log of counters, say, has tables but no events
         analysis = profile.analyze()
-        console.result(f"\n{render_findings(analysis, console.width())}")
+        console.result(f"\n{render_findings(analysis, measure_width())}")
         console.warn(doubt_stages(analysis.inference))

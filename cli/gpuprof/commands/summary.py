@@ -1,5 +1,6 @@
 import re
 from pathlib import Path
+from typing import Any
 
 import click
 
@@ -39,41 +40,15 @@ def _regex(
 @options.form
 @options.scheduler
 @options.reading
-def summary(
-    files: tuple[Path, ...],
-    tables: tuple[str, ...],
-    sort: str | None,
-    top: int | None,
-    pattern: re.Pattern[str] | None,
-    kernel: re.Pattern[str] | None,
-    fold: bool | None,
-    by_shape: bool,
-    module_depth: int | None,
-    form: str,
-    load: options.Loader,
-) -> None:
+def summary(files: tuple[Path, ...], form: str, load: options.Loader, **given: Any) -> None:
     """Print sorted tables of kernels, copies, API calls, operators and ranges.
 
     Files, folders and globs are merged into one set of tables. To list the kernels of one operator
     or range, add: --range NAME --table gpu
     """
-    from gpuprof.render.summary import DEFAULT_ROWS, render
-
-    sort = options.choose_sort(sort, form)
+    sort = options.choose_sort(given.pop("sort"), form)
+    if given["fold"] is None:
+        given["fold"] = form == "table" and not given["pattern"]
     with console.working("Reading"):
-        found = load(*files).summary(
-            sort,
-            top=top,
-            pattern=pattern,
-            tables=tables or None,
-            kernel=kernel,
-            fold=form == "table" and not pattern if fold is None else fold,
-            by_shape=by_shape,
-            module_depth=module_depth,
-        )
-    console.warn(found.warnings)
-    console.result(
-        render(
-            found, found.warnings, form, width=console.width(), sort=sort, rows=top or DEFAULT_ROWS
-        )
-    )
+        found = load(*files).summary(sort, **given)
+    console.show(found, form)

@@ -1,5 +1,6 @@
 import math
 from pathlib import Path
+from typing import Any
 
 import click
 
@@ -50,23 +51,13 @@ def _split_factors(
 @options.scheduler
 @options.reading
 def whatif(
-    files: tuple[Path, ...],
-    faster: list[tuple[str, float]],
-    without: tuple[str, ...],
-    workers: int | None,
-    graphs: bool,
-    top: int | None,
-    form: str,
-    load: options.Loader,
+    files: tuple[Path, ...], top: int | None, form: str, load: options.Loader, **changes: Any
 ) -> None:
     """Find the critical path, and what a change would gain.
 
     Changes combine. With none, the usual ones are ranked. Several files are taken for the ranks
     of one job.
     """
-    from gpuprof.render.whatif import render
-
     with console.working("Replaying"):
-        answer = load(*files).whatif(faster=faster, without=without, workers=workers, graphs=graphs)
-    console.warn(answer.warnings)
-    console.result(render(answer, answer.warnings, form, width=console.width(), top=top))
+        answer = load(*files).whatif(**changes)
+    console.show(answer, form, top=top)

@@ -1,12 +1,13 @@
 from collections import Counter
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import KW_ONLY, dataclass, field, replace
 
 import msgspec
 import polars as pl
 
 from gpuprof import units
 from gpuprof.measure.claims import Claim
+from gpuprof.measure.host_activity import Cause
 from gpuprof.measure.host_time import NO_PHASE, HostTime
 from gpuprof.measure.idle import IdlePieces
 from gpuprof.measure.rank import Gpu, Rank
@@ -59,6 +60,7 @@ class Fault:
     edit: Edit | None = None  # for the replay, beside the rule's own change
     # A rule leaves these to its caller.
     id: str = ""
+    file: str = ""
     rank: int | None = None
     device: int | None = None
     analysed_ns: int = 0
@@ -69,22 +71,33 @@ class Fault:
         return self.lost_ns * self.avoidable / self.analysed_ns if self.analysed_ns else 0.0
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
+class Claimant:
+    """Which idle time is a rule's. Time that two could claim or gain goes to the lower priority."""
+
+    priority: int
+    part: str  # the budget's name for it
+    pieces: Cause | Callable[[IdlePieces, Gpu], Mask]
+
+    def __call__(self, idle: IdlePieces, gpu: Gpu) -> Mask:
+        pieces = self.pieces
+        return idle.has_cause(pieces) if isinstance(pieces, Cause) else pieces(idle, gpu)
+
+
+@dataclass(frozen=True)
 class Rule:
     id: str
-    # Time that two rules could claim, or that both their changes would gain, is the lower one's.
-    priority: int = 100
-    claims: Callable[[IdlePieces, Gpu], Mask] | None = None
-    part: str = ""  # the budget's name for the idle time that it claims
+    # What the replay changes, in words that follow "With". Advice may achieve less than that.
+    remedy: str = ""
+    change: Changes = field(default_factory=Changes)
+    _: KW_ONLY
+    claims: Claimant | None = None
     # Where it looks.
     on_idle: Callable[[Gpu, Claim], Fault | None] | None = None  # on the idlest GPU only
     on_gpu: Callable[[Gpu], Fault | None] | None = None
     on_host: Callable[[Rank], Fault | None] | None = None  # of a rank that has no GPU work
     on_rank: Callable[[Rank], Fault | None] | None = None
     on_job: Callable[[list[Fault], Conclusions], list[Fault]] | None = None  # revises them all
-    # What is replayed, which can be more than its advice achieves.
-    change: Changes = field(default_factory=Changes)
-    remedy: str = ""  # that change, in words that follow "With"
     unpredictable: str = ""  # why there is no prediction, if it has no change or that cannot apply
     is_symptom: bool = False  # of another finding on its rank, which it is shown before
 
@@ -106,11 +119,8 @@ def quicken(gpu: Gpu, savings: Mapping[str, float], fault: Fault) -> Fault:
     times = gpu.work.sum_by_name(gpu.work.length)
     shares = {name: ns / times[name] for name, ns in savings.items() if ns}
     # Quicker kernels gain little where the GPU already waits for the host.
-    return replace(
-        fault,
-        avoidable=gpu.busy_share * sum(savings.values()) / max(fault.lost_ns, 1),
-        edit=Edit(shares),
-    )
+    saved = gpu.busy_share * sum(savings.values())
+    return replace(fault, avoidable=saved / max(fault.lost_ns, 1), edit=Edit(shares))
 
 
 def spread_savings(gpu: Gpu, saved: pl.DataFrame) -> dict[str, int]:

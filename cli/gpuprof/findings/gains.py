@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import cached_property
+from itertools import product
 
 from msgspec.structs import replace
 
@@ -11,10 +12,10 @@ from gpuprof.measure.pace import Pace
 from gpuprof.measure.rank import Rank
 from gpuprof.replay.changes import Changes, Edit
 from gpuprof.replay.doubts import is_host_bound
+from gpuprof.replay.loading import measure_per_step
 from gpuprof.replay.replayer import UNSOUND_SHARE, Replayer
 from gpuprof.replay.sample import Sample, take_samples
 from gpuprof.sections.base import Section
-from gpuprof.trace.arrays import np
 
 _MOST_EVENTS = 15_000  # of each file, so that an analysis is hardly the slower
 _MOST_RANKS = 8
@@ -64,11 +65,8 @@ class Forecaster:
             reason = f"{share:.0%} of the replayed step would be unexplained delay"
             return replace(finding, prediction=f"No gain is predicted, since {reason}.")
         gain = alone = job.baseline_ns - outcome.predicted_ns
-        if (
-            self._earlier
-            and alone > (cost := round(finding.per_step_ns or 0))
-            and not rule.is_symptom
-        ):
+        cost = round(finding.per_step_ns or 0)
+        if self._earlier and alone > cost and not rule.is_symptom:
             # Beyond its own cost, it keeps only what it would still gain after the earlier ones.
             gain = min(alone, max(cost, job.measure_gain(self._earlier, changes)))
         if rule.claims:
@@ -93,13 +91,9 @@ class Forecaster:
         if not self._pace.steps:
             return "there are no steps to replay"
         if not self._samples:
-            return (
-                f"an analysis replays no more than {_MOST_RANKS} GPUs or ranks, and no selection "
-                "with gaps"
-            )
-        if not changes or (
-            "stragglers" in changes.without and not self._job.can_remove("stragglers")
-        ):
+            return f"it has over {_MOST_RANKS} GPUs or ranks, or the selection has gaps"
+        lacks_straggler = "stragglers" in changes.without and not self._job.can_remove("stragglers")
+        if not changes or lacks_straggler:
             return rule.unpredictable
         if self._job.unlinked_share > UNSOUND_SHARE:
             return f"{self._job.unlinked_share:.0%} of the GPU's work has no launch on record"
@@ -112,33 +106,21 @@ class Forecaster:
     def _scale_to_all_steps(self, edits: Sequence[Edit]) -> float:
         """The mean step may hold more or less of the spared time than those that are replayed."""
         whole = seen = 0.0
-        for program in self._job.programs:
+        for program, edit in product(self._job.programs, edits):
             steps = program.index.steps
-            for edit in edits:
-                if (
-                    edit.spared is not None
-                    and edit.is_for(program)
-                    and len(steps) < program.sample.steps
-                ):
-                    since = np.minimum(steps.start, steps.column("host_start")).min(keepdims=True)
-                    whole += edit.spared.total / program.sample.steps
-                    seen += int(edit.spared.within(since, steps.end.max(keepdims=True))[0]) / len(
-                        steps
-                    )
+            if edit.spared and edit.is_for(program) and len(steps) < program.sample.steps:
+                whole += edit.spared.total / program.sample.steps
+                seen += measure_per_step(edit.spared, steps)
         return 1 if not whole else whole / seen if seen else 0
 
 
 def _describe(finding: Finding, rule: Rule, alone_ns: int) -> str:
     before, gain = finding.baseline_step_ns or 0, finding.gain_ns or 0
     limit = " at best" if finding.predicted_kind == "bound" else ""
-    after = f"about {units.duration(before - gain)}"
+    opening, after = f"With {rule.remedy}, a step would", f"about {units.duration(before - gain)}"
     if alone_ns < _NO_GAIN * before:
-        return f"With {rule.remedy}, a step would still take {after}"
+        return f"{opening} still take {after}"
     if alone_ns - gain < _NO_GAIN * before:
-        return (
-            f"With {rule.remedy}, a step would go from {units.duration(before)} to {after}{limit}"
-        )
-    return (
-        f"With {rule.remedy}, a step would gain about {units.duration(gain)}{limit}, beside "
-        f"{units.duration(alone_ns - gain)} that another finding explains"
-    )
+        return f"{opening} go from {units.duration(before)} to {after}{limit}"
+    rest = f"beside {units.duration(alone_ns - gain)} that another finding explains"
+    return f"{opening} gain about {units.duration(gain)}{limit}, {rest}"

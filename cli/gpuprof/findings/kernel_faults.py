@@ -1,6 +1,7 @@
 """What ncu's counters show to be wrong with a kernel, and the time at stake."""
 
 from collections.abc import Callable
+from statistics import fmean
 
 from gpuprof.findings.base import Fault, Rule, quicken
 from gpuprof.measure.rank import Gpu, Rank
@@ -55,11 +56,8 @@ def make_rule(flaw: Flaw, check: Check, advice: str) -> Rule:
         return split_losses(replay).get(flaw, 0)
 
     def measure(kernel: Kernel) -> float:
-        return (
-            kernel.ns
-            * sum(estimate(r) * weigh(r) for r in kernel.replays)
-            / sum(map(weigh, kernel.replays))
-        )
+        weights = list(map(weigh, kernel.replays))
+        return kernel.ns * fmean(map(estimate, kernel.replays), weights)
 
     def explain(every: list[Kernel]) -> Fault | None:
         if not (kernels := list(filter(measure, every))):
@@ -90,4 +88,4 @@ def make_rule(flaw: Flaw, check: Check, advice: str) -> Rule:
     def on_report(rank: Rank) -> Fault | None:
         return None if rank.trace.extent else explain(group_replays(rank.trace.replays))
 
-    return Rule(id=flaw, on_gpu=on_gpu, on_host=on_report, remedy="that mended")
+    return Rule(flaw, "that mended", on_gpu=on_gpu, on_host=on_report)

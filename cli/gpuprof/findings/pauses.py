@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from gpuprof import units
-from gpuprof.findings.base import Fault, Rule
+from gpuprof.findings.base import Claimant, Fault, Rule
 from gpuprof.measure.claims import Claim
 from gpuprof.measure.host_activity import Cause
 from gpuprof.measure.rank import Gpu, Rank
@@ -35,13 +35,8 @@ def make_rule(
             f"{subject} ran {times}{when}, for {'up to ' * (len(pauses) > 1)}"
             f"{units.duration(int(pauses.length.max()))}{cost}.{explain(pauses)}"
         )
-        return Fault(
-            lost,
-            evidence,
-            advice,
-            source=rank.lines.locate(pauses),
-            edit=Edit(spared=pauses.unite()),
-        )
+        source, edit = rank.lines.locate(pauses), Edit(spared=pauses.unite())
+        return Fault(lost, evidence, advice, source=source, edit=edit)
 
     def on_host(rank: Rank) -> Fault | None:
         time = rank.host_time
@@ -51,11 +46,5 @@ def make_rule(
         return report(gpu.rank, claim.ns, f", and the GPU idled for {gpu.scale.time(claim.ns)}")
 
     return Rule(
-        id=name,
-        priority=10,
-        claims=lambda idle, _: idle.has_cause(cause),
-        part=cause,
-        on_idle=on_idle,
-        on_host=on_host,
-        remedy="no such pauses",
+        name, "no such pauses", claims=Claimant(10, cause, cause), on_idle=on_idle, on_host=on_host
     )

@@ -18,11 +18,8 @@ _THREE_PASSES = r"fmha_cutlass[FB]_f32"  # for float32's accuracy, from three pr
 
 def select_float32(gpu: Gpu, tensor_cores: str) -> Work:
     kernels = gpu.work[gpu.rank.index.has_family(gpu.work, *families.MATRIX_WORK)]
-    return kernels[
-        kernels.has_name(
-            lambda n: families.is_float32(n) and families.tensor_cores(n) == tensor_cores
-        )
-    ]
+    kernels = kernels[kernels.has_name(families.is_float32)]
+    return kernels[kernels.has_name(lambda name: families.tensor_cores(name) == tensor_cores)]
 
 
 def halve_precision(gpu: Gpu, kernels: Work, precision: str, fault: Fault) -> Fault:
@@ -35,14 +32,10 @@ def halve_precision(gpu: Gpu, kernels: Work, precision: str, fault: Fault) -> Fa
     rate = now / np.where(kernels.matches(_THREE_PASSES), 3, 1)
     left, owner = rate / then, calls.owner[kernels.rows]
     if calls.frame.height:
-        flops, size, ns = (
-            np.append(calls.frame[c].to_numpy(), np.nan)[owner]
-            for c in ("flops", "bytes", "matrix_ns")
-        )
+        figures = calls.frame.select("flops", "bytes", "matrix_ns").to_numpy()
+        flops, size, ns = np.vstack([figures, np.full(3, np.nan)])[owner].T
         moving = size / peaks.bytes_per_s
-        old, new = (
-            limit * 1e11 / GOOD_PERCENT
-            for limit in (np.fmax(flops / rate, moving), np.fmax(flops / then, moving / 2))
-        )
+        old = np.fmax(flops / rate, moving) * 1e11 / GOOD_PERCENT
+        new = np.fmax(flops / then, moving / 2) * 1e11 / GOOD_PERCENT
         left = np.where(flops > 0, np.fmin((np.fmax(ns - old, 0) + new) / ns, 1), left)
     return quicken(gpu, kernels.sum_by_name((kernels.length * (1 - left)).astype(np.int64)), fault)

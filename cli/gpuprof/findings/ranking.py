@@ -1,29 +1,28 @@
 """Every rule's faults as findings: each once, where it is worst, with the largest gain first."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
-from gpuprof.findings import list_rules
 from gpuprof.findings.base import Fault, Finding
 from gpuprof.findings.gains import SAMPLES, Forecaster, is_replayable
+from gpuprof.findings.rules import RULES
 from gpuprof.measure.rank import Rank
 from gpuprof.measure.scale import THRESHOLD
-from gpuprof.replay.changes import Edit
 from gpuprof.sections import budget, devices, ranks
 from gpuprof.sections.base import PACE, Conclusions, Section, sort_by_rank
 from gpuprof.trace.arrays import np
 
 _ALIKE = 1.25
 
-_Seen = tuple[Fault, str]  # with its file
 
-
-def _observe(rank: Rank) -> Iterator[_Seen]:
+def _observe(rank: Rank) -> Iterator[Fault]:
     has_one_process, idlest = len(np.unique(rank.steps.process)) <= 1, rank.idlest_gpu
-    for rule in list_rules():
-        claim = idlest.idle.claims.get(rule.part) if idlest else None
+    place: dict[str, Any] = {"file": rank.trace.source, "rank": rank.number}
+    for rule in RULES:
+        claim = idlest.idle.claims.get(rule.claims.part) if idlest and rule.claims else None
         found: list[tuple[Fault | None, int | None]]
         found = [(rule.on_gpu(gpu), gpu.device) for gpu in rank.gpus if rule.on_gpu]
         if rule.on_idle and idlest and claim:
@@ -34,44 +33,32 @@ def _observe(rank: Rank) -> Iterator[_Seen]:
             found.append((rule.on_host(rank), None))
         for fault, device in found:
             if fault and (fault.lost_ns > 0 or fault.bytes_per_step):
-                file, source = rank.trace.source, fault.source or (claim.source if claim else None)
-                edit = fault.edit if is_replayable(rank) else None
-                edit = edit and replace(edit, file=file, rank=rank.number)
-                yield (
-                    replace(
-                        fault, id=rule.id, rank=rank.number, device=device, source=source, edit=edit
-                    ),
-                    file,
-                )
+                edit = fault.edit and replace(fault.edit, **place) if is_replayable(rank) else None
+                source = fault.source or (claim.source if claim else None)
+                yield replace(fault, id=rule.id, device=device, source=source, edit=edit, **place)
 
 
-def _conclude(rows: list[_Seen], job: Conclusions) -> list[Finding]:
+def _conclude(rows: list[Fault], job: Conclusions) -> list[Finding]:
     """A job goes at the pace of its slowest part."""
     budgets = {(row.rank, row.device): row for row in job[budget.SECTION]}
-    faults = [
-        replace(f, analysed_ns=budgets[f.rank, f.device].total_ns) for f in _join_files(rows, job)
-    ]
+    faults = _join_files(rows, job)
+    faults = [replace(f, analysed_ns=budgets[f.rank, f.device].total_ns) for f in faults]
     if job[devices.SECTION]:  # a rank that lacks GPU work has lost it, and is warned of
         faults = [fault for fault in faults if fault.device is not None]
-    for rule in list_rules():
+    for rule in RULES:
         faults = rule.on_job(faults, job) if rule.on_job else faults
     worst: dict[str, Fault] = {}
-    for fault in sorted(
-        sort_by_rank(faults), key=lambda f: (-(f.bytes_per_step or 0), -f.lost_ns * f.avoidable)
-    ):
-        if fault.stake >= THRESHOLD or fault.bytes_per_step:
-            worst.setdefault(fault.id, fault)
-    edits: defaultdict[str, dict[tuple[str, int | None], Edit]] = defaultdict(dict)
-    for fault, file in sorted(rows, key=lambda row: row[0].lost_ns):
-        if fault.edit:
-            edits[fault.id][file, fault.rank] = fault.edit  # that of the worst GPU stays
+    faults = sort_by_rank([f for f in faults if f.stake >= THRESHOLD or f.bytes_per_step])
+    for fault in sorted(faults, key=lambda f: (-(f.bytes_per_step or 0), -f.lost_ns * f.avoidable)):
+        worst.setdefault(fault.id, fault)
+    # Of a rank's GPUs, the worst has its edit made.
+    edits = {(f.id, f.file, f.rank): f.edit for f in sorted(rows, key=lambda f: f.lost_ns)}
     forecaster, findings = Forecaster(job[SAMPLES], job[PACE]), []
-    for rule in list_rules():
+    for rule in RULES:
         if rule.id in worst:
             finding = _state(worst[rule.id], job, names_place=not rule.is_symptom)
-            findings.append(
-                forecaster.add_prediction(finding, rule, tuple(edits[rule.id].values()))
-            )
+            mends = tuple(edit for key, edit in edits.items() if edit and key[0] == rule.id)
+            findings.append(forecaster.add_prediction(finding, rule, mends))
 
     def weigh(finding: Finding) -> float:
         if finding.gain_ns is None or not finding.baseline_step_ns:
@@ -89,9 +76,7 @@ def _state(fault: Fault, job: Conclusions, *, names_place: bool) -> Finding:
     if Counter(row.rank for row in job[budget.SECTION])[fault.rank] > 1:
         place.append(f"GPU {fault.device}")
     where = f"On {', '.join(place)}: " if place and names_place else ""
-    shared = {
-        name: value for name, value in vars(fault).items() if name in Finding.__struct_fields__
-    }
+    shared = {key: value for key, value in vars(fault).items() if hasattr(Finding, key)}
     per_step = fault.lost_ns / steps[fault.rank] if steps[fault.rank] else None
     shared["evidence"] = where + fault.evidence
     return Finding(**shared, per_step_ns=per_step)
@@ -99,25 +84,25 @@ def _state(fault: Fault, job: Conclusions, *, names_place: bool) -> Finding:
 
 def _put_symptoms_first(findings: list[Finding]) -> list[Finding]:
     """A symptom goes before its cause, which is as large but for noise."""
-    symptoms = {rule.id for rule in list_rules() if rule.is_symptom}
+    symptoms = {rule.id for rule in RULES if rule.is_symptom}
     for symptom in [finding for finding in findings if finding.id in symptoms]:
-        is_cause = [
-            f.rank == symptom.rank and 0 < f.lost_ns < _ALIKE * symptom.lost_ns for f in findings
-        ]
+        most = _ALIKE * symptom.lost_ns
+        is_cause = [f.rank == symptom.rank and 0 < f.lost_ns < most for f in findings]
         findings.insert(is_cause.index(True), findings.pop(findings.index(symptom)))
     return findings
 
 
-def _join_files(rows: list[_Seen], job: Conclusions) -> list[Fault]:
+def _join_files(rows: list[Fault], job: Conclusions) -> list[Fault]:
     """The time is that of all a rank's files, and the evidence that of the worst."""
     several = {row.rank for row in job[ranks.SECTION] if len(row.files) > 1}
     joined: dict[tuple[str, int | None, int | None], Fault] = {}
-    for fault, file in sorted(rows, key=lambda row: -row[0].lost_ns):
+    for fault in sorted(rows, key=lambda row: -row.lost_ns):
         if first := joined.get(key := (fault.id, fault.rank, fault.device)):
             joined[key] = replace(first, lost_ns=first.lost_ns + fault.lost_ns)
         else:
-            origin = f" These figures are from {Path(file).name}." if fault.rank in several else ""
-            joined[key] = replace(fault, evidence=fault.evidence + origin)
+            origin = f" These figures are from {Path(fault.file).name}."
+            evidence = fault.evidence + origin if fault.rank in several else fault.evidence
+            joined[key] = replace(fault, evidence=evidence)
     return list(joined.values())
 
 

@@ -13,7 +13,7 @@ from typing import Generic, Self, TypeVar
 from gpuprof.errors import GpuprofError
 from gpuprof.inputs import replays, workers
 from gpuprof.inputs.discovery import discover
-from gpuprof.inputs.per_file import Input, Outcome, ReadOptions, Task, run_task
+from gpuprof.inputs.per_file import Input, ReadOptions, Reduced, Task, run_task
 from gpuprof.system import progress
 from gpuprof.trace.index import Index
 from gpuprof.trace.model import Part
@@ -80,7 +80,7 @@ class Inputs:
     def gather(self, task: Task[_Result], *, here: bool = False) -> Gathered[_Result]:
         """A bad file loses no other. `here` is for results that are too large to send."""
         results: list[_Result] = []
-        failures: list[Outcome[_Result]] = []
+        failures: list[Reduced[_Result]] = []
         warnings, idle = list(self.notes), []
         run = partial(run_task, task, len(self.items))
         outcomes = (workers.run_in_turn if here else workers.run_anywhere)(

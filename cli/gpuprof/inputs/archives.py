@@ -25,7 +25,7 @@ _ZIP_METHODS = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED)
 
 
 class Archive:
-    """Its files, in a folder that lasts as long as this does. One inside another shares its limits.
+    """An archive, unpacked for as long as this lasts. One inside another shares its limits.
 
     Links are made last, and only to its own files, so none can lead out of the folder.
     """

@@ -113,10 +113,8 @@ class _Search:
         return [damaged, *self._choose(self._list(entries), f"in {place.name}", depth)]
 
     def _choose(self, listing: _Listing, where: str, depth: int) -> _Groups:
-        groups, names = (
-            self._choose_profiles(listing, where, depth),
-            [e.name for e in listing.snapshots],
-        )
+        groups = self._choose_profiles(listing, where, depth)
+        names = [entry.name for entry in listing.snapshots]
         if any(groups) and names:
             self.notes.append(
                 f"Skipped {first_few(names)}: give a snapshot to `gpuprof memory` by name."
@@ -124,7 +122,7 @@ class _Search:
         return groups if any(groups) else [listing.snapshots]
 
     def _choose_profiles(self, listing: _Listing, where: str, depth: int) -> _Groups:
-        """Its own profiles; or else those below, since jobs keep a folder for each node or run."""
+        """Take a folder's profiles, or else those below it: jobs keep a folder for each node."""
         own = _in_natural_order([*listing.profiles, *listing.damaged])
         if listing.profiles and listing.below:
             self.notes.append(
@@ -184,7 +182,7 @@ def _is_archive(path: Path) -> bool:
 
 
 def _unpack(packed: Found) -> tuple[Found, list[Found]]:
-    """Its folder, and the archive itself if some of it was lost."""
+    """Returns the unpacked folder, and the archive itself if some of it was lost."""
     from gpuprof.inputs.archives import Archive
 
     outer = packed.keeper if isinstance(packed.keeper, Archive) else None

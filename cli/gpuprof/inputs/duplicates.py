@@ -58,13 +58,8 @@ def copies_among(files: list[Found]) -> dict[Found, Found]:
     copies = _overlapping_reports(usable)
     for entry in usable:
         known = FORMATS.get(entry.kind or "")
-        sources = (
-            FORMATS.keys() - {TIMELINE.name}
-            if known is TIMELINE
-            else known.made_from
-            if known
-            else ()
-        )
+        sources = {*known.made_from} if known else set()
+        sources |= FORMATS.keys() - {TIMELINE.name} if known is TIMELINE else set()
         is_packed = entry.path.suffix in compression.SUFFIXES
         unpacked = by_path.get(entry.path.with_suffix("")) if is_packed else None
         original = unpacked or next((first_of[k] for k in first_of if k in sources), None)

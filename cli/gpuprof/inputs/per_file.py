@@ -13,7 +13,7 @@ from gpuprof.trace.index import Index
 from gpuprof.trace.model import Part, Trace
 from gpuprof.trace.selection import NotInTraceError, Selection
 from gpuprof.trace.steps import add_steps
-from gpuprof.wording import quote_command, spell
+from gpuprof.wording import is_for_command, quote_command, spell
 
 Input = Found | Index
 
@@ -26,9 +26,11 @@ class ReadOptions:
     selections: tuple[Selection, ...] = ()  # applied in turn
     strict: bool = False
     cache: bool = True
-    may_start_processes: bool = False
+    # The Python API cannot know that its caller's script is safe to import again.
+    may_start_processes: bool = field(default_factory=is_for_command.get)
     scheduler: str | None = None
     companions: Companions | None = None
+    is_for_command: bool = field(default_factory=is_for_command.get)  # for a worker's messages
 
 
 @dataclass(frozen=True)
@@ -44,7 +46,7 @@ class Task(Generic[_Result]):
 
 
 @dataclass(frozen=True)
-class Outcome(Generic[_Result]):
+class Reduced(Generic[_Result]):
     results: list[_Result] = field(default_factory=list)  # one, or none after an error
     warnings: list[str] = field(default_factory=list)
     no_gpu_work: str = ""
@@ -55,7 +57,8 @@ class Outcome(Generic[_Result]):
 
 def run_task(
     task: Task[_Result], count: int, options: ReadOptions, position: int, item: Input
-) -> Outcome[_Result]:
+) -> Reduced[_Result]:
+    is_for_command.set(options.is_for_command)
     try:
         index = item if isinstance(item, Index) else _read(item, task.parts, options)
         _check(index.trace, task, options)
@@ -66,9 +69,9 @@ def run_task(
             index = add_steps(index)
         for selection in options.selections:
             index = selection.apply(index)
-        return Outcome([task.reduce(index, position, count)], index.trace.warnings, idle)
+        return Reduced([task.reduce(index, position, count)], index.trace.warnings, idle)
     except GpuprofError as error:
-        return Outcome(
+        return Reduced(
             error=str(error), log=error.log, is_absence=isinstance(error, NotInTraceError)
         )
 

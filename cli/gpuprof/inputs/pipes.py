@@ -10,7 +10,7 @@ from gpuprof.errors import GpuprofError
 
 
 class SavedPipe:
-    """Its content, in a file that lasts as long as this does."""
+    """A pipe's content, in a file that lasts as long as this object does."""
 
     def __init__(self, pipe: Path) -> None:
         finalize(self, (files := ExitStack()).close)

@@ -53,10 +53,8 @@ def list_collectives(index: Index) -> pl.DataFrame:
         places = pl.DataFrame({"process": work.process, "device": work.column("device")})
     else:
         events = drop_unclosed(spans[spans.matches(classify.COLLECTIVE)])
-        moments, correlation = (
-            (events.thread, events.start),
-            pl.Series(dtype=pl.Int64).clear(len(events)),
-        )
+        moments = events.thread, events.start
+        correlation = pl.Series(dtype=pl.Int64).clear(len(events))
         places = pl.DataFrame({"process": events.process})
     if not len(events):
         return _CALLS.to_frame()

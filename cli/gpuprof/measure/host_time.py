@@ -71,10 +71,7 @@ class HostTime:
 
     def locate(self, which: Mask, *, in_operators: bool | None = None) -> Source | None:
         """The line with most of these pieces' time, or of that in or out of operators."""
-        lines, pieces = (
-            self._lines,
-            (self._thread[which], self._start[which], self._end[which]),
-        )
+        lines, pieces = (self._lines, (self._thread[which], self._start[which], self._end[which]))
         weights = lines.weigh(*pieces)
         if in_operators is not None and self.knows_operators:
             outside = lines.weigh(*pieces, without=self._list_working_operators())

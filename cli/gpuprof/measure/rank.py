@@ -45,7 +45,7 @@ class Rank:
         return self.index.once(Lines)
 
     def close(self) -> None:
-        """Its GPUs refer back to it, which would keep the trace in memory beside the next one."""
+        """Drop the GPUs, whose references to the rank would keep its trace in memory."""
         for name in ("gpus", "all_gpus", "idlest_gpu"):
             vars(self).pop(name, None)
 
@@ -160,7 +160,7 @@ class Gpu:
 
     @cached_property
     def communication(self) -> tuple[Work, Work]:
-        """Its collectives, and its sends and receives."""
+        """The GPU's collectives, and its sends and receives."""
         kernels = self.keep_analysed(self.parts.communication)
         if not len(kernels):
             return kernels, kernels
@@ -193,7 +193,7 @@ def visit_ranks(
     claimants: Claimants | None = None,
 ) -> list[_Result]:
     """Call a function on each of a file's ranks. `position` is the rank if it gives none."""
-    results = []
+    results: list[_Result] = []
     for number, part in split_by_rank(index, position):
         with closing(Rank(part, number, claimants or {}, position + len(results))) as rank:
             results.append(visit(rank))

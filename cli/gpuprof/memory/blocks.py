@@ -121,11 +121,8 @@ class Blocks:
         is_forward |= ops[ops.column("sequence") != UNKNOWN].on_threads.covers(thread, time)
 
         def name(phase: str | None, backward: bool, forward: bool, lasts: bool) -> str:
-            phase = (
-                name_phase(phase)
-                if phase
-                else labels.BACKWARD * backward or labels.FORWARD * forward
-            )
+            unnamed = labels.BACKWARD if backward else labels.FORWARD if forward else ""
+            phase = name_phase(phase) if phase else unnamed
             if phase in _LASTING:
                 return _LASTING[phase] if lasts else f"temporaries of {phase}"
             return _ROLES.get(phase, OTHER)

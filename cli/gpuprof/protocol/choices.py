@@ -1,20 +1,10 @@
 """Values that options take. They live apart from their users, which are slow to import."""
 
-from typing import Literal, get_args
+TABLES = (
+    *("gpu", "api", "ops", "modules", "ranges", "lines"),
+    *("unified", "collectives", "counters", "ranks"),
+)
 
-TableName = Literal[
-    "gpu",
-    "api",
-    "ops",
-    "modules",
-    "ranges",
-    "lines",
-    "unified",
-    "collectives",
-    "counters",
-    "ranks",
-]
-TABLES: tuple[TableName, ...] = get_args(TableName)
 # Each back end's module, in the order in which `auto` tries them.
 BACKEND_MODULES = {
     "nsys": "nsys",

@@ -47,7 +47,7 @@ class Status:
 
     @property
     def is_running(self) -> bool:
-        """Of a process on another host, only its own word is known."""
+        """A process on another host is taken to run until it says otherwise."""
         if self.exited_ns or not self.is_local:
             return not self.exited_ns
         try:

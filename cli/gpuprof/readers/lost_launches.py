@@ -13,7 +13,7 @@ _MAIN_STREAM_SHARE = 0.1  # of a process's work
 
 
 def find_lost_launches(trace: Trace) -> list[int]:
-    """Their rows."""
+    """Row numbers of the launches that have no kernel record."""
     index = Index(trace)
     calls = index.calls
     is_recorded = np.zeros(len(calls), dtype=bool)

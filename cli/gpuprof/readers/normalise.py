@@ -39,11 +39,7 @@ def normalise(trace: Trace, source: Source, parts: Part) -> Trace:
             f"has nothing that could be read: gpuprof {notices['unreadable'].message} "
             "Give it the file as the profiler wrote it.",
         )
-    return replace(
-        trace,
-        source=source.name,
-        notices=tuple(notices.values()),
-    )
+    return replace(trace, source=source.name, notices=tuple(notices.values()))
 
 
 def _with_ranges_classified(totals: pl.DataFrame) -> pl.DataFrame:

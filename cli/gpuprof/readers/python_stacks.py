@@ -9,7 +9,7 @@ import polars as pl
 
 from gpuprof.protocol import libraries
 from gpuprof.trace.arrays import NONE, Ints, look_up, np
-from gpuprof.trace.events import Events, Table, Threads
+from gpuprof.trace.events import Columns, Events, Threads
 from gpuprof.trace.lines import FRAME
 from gpuprof.trace.model import SPANS, STACKS, Name, Trace, conform
 from gpuprof.trace.names import renamed
@@ -63,7 +63,7 @@ def read_call_stacks(operators: pl.DataFrame) -> pl.DataFrame:
     named = operators.drop_nulls(["call_stack", "start", "end"])
     named = named.with_columns(name=renamed(named["call_stack"], _read_call_stack))
     named = named.drop_nulls("name")
-    events = Events(Table(named, Threads()))
+    events = Events(Columns(named, Threads()))
     return _flatten(events, events.name, events.names)
 
 
@@ -72,7 +72,7 @@ def add_traced_stacks(trace: Trace) -> Trace:
     spans = trace.spans.filter(kind="python").drop_nulls("end")
     if spans.is_empty():
         return trace
-    calls = Events(Table(spans, Threads()))
+    calls = Events(Columns(spans, Threads()))
     pauses = _find_pauses(calls) if "pause" not in trace.spans["kind"] else spans.clear()
     sampled = trace.stacks["pid"].unique().implode()
     calls = calls[~calls.series("pid").is_in(sampled).to_numpy()]

@@ -17,7 +17,7 @@ FOR_AMD = (
 
 # Patterns for a file's first bytes.
 _DAMAGED = {
-    rb"version https://git-lfs": "is a Git LFS pointer, not the profile. Run `git lfs pull`.",
+    rb"version https://git-lfs": "is a Git LFS pointer, not the profile. Run `git lfs pull`."
 }
 _FOREIGN = {
     rb"\x00\x04\x00\x00": "is in the binary format that nvprof wrote before it used SQLite. Print "

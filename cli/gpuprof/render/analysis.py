@@ -18,28 +18,19 @@ from gpuprof.render.source_text import read_line
 from gpuprof.wording import counted, spell
 
 _BRIEF_ROWS, _BRIEF_FINDINGS = 4, 3
+_AFTER_A_RUN = ("Step", "Slow steps", "Inference")
 
 
 def render(analysis: Analysis, warnings: list[str], form: str, *, width: int, full: bool) -> str:
     if form in ("json", "csv"):
         return data.render(msgspec.to_builtins(analysis), warnings, form)
-    is_brief = form != "markdown" and not full
-    return lay_out(
-        _show_briefly(analysis, form == "table")
-        if is_brief
-        else _show_fully(analysis, form == "table"),
-        form,
-        width,
-    )
+    show = _show_fully if full or form == "markdown" else _show_briefly
+    return lay_out(show(analysis, form == "table"), form, width)
 
 
 def render_findings(analysis: Analysis, width: int) -> str:
     """For the end of a run."""
-    steps = [
-        item
-        for item in list_overview(analysis)
-        if item.label in ("Step", "Slow steps", "Inference")
-    ]
+    steps = [item for item in list_overview(analysis) if item.label in _AFTER_A_RUN]
     blocks = [
         Prose("", steps, hanging=True),
         _state_findings(analysis, "With --full, `gpuprof analyze`", quotes_code=True),
@@ -103,11 +94,8 @@ def _state_findings(analysis: Analysis, hint: str, *, quotes_code: bool) -> Pros
 
 def list_overview(analysis: Analysis) -> list[Item]:
     """A line for each subject."""
-    return [
-        Item(subject, [text])
-        for subject, describe in SUBJECTS.items()
-        if (text := describe(analysis))
-    ]
+    texts = {subject: describe(analysis) for subject, describe in SUBJECTS.items()}
+    return [Item(subject, [text]) for subject, text in texts.items() if text]
 
 
 def list_tables(analysis: Analysis, *, headline: bool) -> dict[str, Table]:

@@ -11,19 +11,7 @@ from gpuprof.analysis.analyze import Analysis
 from gpuprof.measure.breakdown import COMPUTE, PARTS
 from gpuprof.measure.scale import Scale
 from gpuprof.render import display, roofline_tables
-from gpuprof.render.display import (
-    CALLS,
-    NAME,
-    SHARE,
-    SOURCE,
-    TOTAL,
-    Column,
-    Row,
-    Table,
-    as_rows,
-    count,
-    duration,
-)
+from gpuprof.render.display import CALLS, NAME, TOTAL, Column, Row, Table, as_rows, count, duration
 from gpuprof.render.overview import SMALL_SHARE, describe_coverage, find_scale
 from gpuprof.sections.base import TOP_ROWS, sort_by_rank
 from gpuprof.sections.budget import Budget
@@ -31,6 +19,7 @@ from gpuprof.wording import counted, first_few, list_ranks, spell
 
 _MOST_PARTS = 12  # on a host, where each of the program's own ranges is one
 _MOST_BUDGETS = 4
+_SUMS = TOTAL, CALLS
 _PARTS = list(map(duration, PARTS, ("Compute", "Comm", "Memory", "Idle")))
 
 
@@ -39,10 +28,8 @@ def _choose_budgets(budgets: list[Budget]) -> list[Budget]:
     budgets = [budget for budget in budgets if budget.device is not None] or budgets
     if len(budgets) <= _MOST_BUDGETS:
         return budgets
-    in_order, gap = (
-        sorted(budgets, key=lambda b: b.share_of(COMPUTE)),
-        (len(budgets) - 1) / (_MOST_BUDGETS - 1),
-    )
+    in_order = sorted(budgets, key=lambda budget: budget.share_of(COMPUTE))
+    gap = (len(budgets) - 1) / (_MOST_BUDGETS - 1)
     return sort_by_rank([in_order[round(n * gap)] for n in range(_MOST_BUDGETS)])
 
 
@@ -61,11 +48,8 @@ def _group_small_parts(shown: list[Budget]) -> dict[str, list[str]]:
     large = [name for name in every if any(b.share_of(name) >= SMALL_SHARE for b in shown)]
     names = every if len(every) <= min(len(large) + 1, _MOST_PARTS) else large[:_MOST_PARTS]
     rest = [name for name in every if name not in names]
-    return (
-        {name: [name] for name in names}
-        | ({counted(len(rest), "smaller part"): rest} if rest else {})
-        | {"total": every}
-    )
+    small = {counted(len(rest), "smaller part"): rest} if rest else {}
+    return {name: [name] for name in names} | small | {"total": every}
 
 
 def _tabulate_budget(analysis: Analysis) -> Table | None:
@@ -80,7 +64,7 @@ def _tabulate_budget(analysis: Analysis) -> Table | None:
     ]
     columns = [duration(f"{n}", _name_place(budget, analysis)) for n, budget in enumerate(shown)]
     if len(shown) == 1:
-        columns = [duration("0", "Time"), SHARE]
+        columns = [duration("0", "Time"), display.SHARE]
     models = {row.name for row in analysis.devices}
     where = "the host" if shown[0].device is None else "the GPUs" if shown[1:] else "the GPU"
     title = f"Time{scales[0].unit} on {where}"
@@ -105,11 +89,8 @@ def _tabulate_ranks(analysis: Analysis) -> Table | None:
         row["source"] = first_few([Path(name).name for name in row["files"]], 1)
         for key in ("wait_ns", "caused_wait_ns") if has_steps else ():
             row[key] = row[key] and row[key] / row["steps"]
-    return (
-        Table("Ranks, with times per step" if has_steps else "Ranks", columns, rows)
-        if rows[1:]
-        else None
-    )
+    title = "Ranks, with times per step" if has_steps else "Ranks"
+    return Table(title, columns, rows) if rows[1:] else None
 
 
 def _tabulate_devices(analysis: Analysis) -> Table:
@@ -155,29 +136,23 @@ def _tabulate_idle(analysis: Analysis) -> Table:
         row | {"mostly": row["details"][0].name if row["details"] else None}
         for row in as_rows(analysis.idle, share_of="idle_ns")
     ]
-    columns = [
-        Column("cause", "Cause"),
-        duration("idle_ns", "Idle"),
-        SHARE,
-        Column("mostly", "Mostly in"),
-    ]
+    columns = [Column("cause", "Cause"), duration("idle_ns", "Idle"), display.SHARE]
+    columns.append(Column("mostly", "Mostly in"))
     return _tabulate_whole(analysis, "Idle time by cause", columns, rows)
 
 
 def _tabulate_gaps(analysis: Analysis) -> Table:
     times = [duration("start_ns", "At"), duration("idle_ns", "Idle")]
-    blame = [Column("cause", "Cause"), Column("detail", "In"), SOURCE]
+    blame = [Column("cause", "Cause"), Column("detail", "In"), display.SOURCE]
     return Table(
         "Longest gaps", [*_show_rank(analysis), display.GPU, *times, *blame], as_rows(analysis.gaps)
     )
 
 
 def _tabulate_families(analysis: Analysis) -> Table:
-    columns = [Column("family", "Family"), SHARE, TOTAL, CALLS]
-    columns += [
-        duration("tensor_core_ns", "Tensor cores"),
-        duration("no_tensor_core_ns", "Without"),
-    ]
+    columns = [Column("family", "Family"), display.SHARE, TOTAL, CALLS]
+    columns.append(duration("tensor_core_ns", "Tensor cores"))
+    columns.append(duration("no_tensor_core_ns", "Without"))
     return _tabulate_whole(
         analysis, "Kernel families", columns, as_rows(analysis.families, "total_ns")
     )
@@ -221,10 +196,8 @@ def _show_gpu(analysis: Analysis) -> list[Column]:
     return [duration("gpu_ns", "GPU")] if analysis.devices else []
 
 
-def _tabulate_per_step(
-    analysis: Analysis, title: str, columns: Sequence[Column], key: str
-) -> Table:
-    scale, rows = find_scale(analysis), as_rows(getattr(analysis, key))
+def _tabulate_per_step(key: str, title: str, columns: list[Column], analysis: Analysis) -> Table:
+    scale, rows, columns = find_scale(analysis), as_rows(getattr(analysis, key)), [NAME, *columns]
     if not scale.steps:
         return Table(title, columns, rows)
     keys = [c.key for c in columns if c.key.endswith(("_ns", "calls"))]
@@ -244,28 +217,20 @@ def _tabulate_whole(
 
 
 Tabulators = dict[str, Callable[[Analysis], Table | None]]
-HEADLINES: Tabulators = {
-    "budget": _tabulate_budget,
-    "ranks": _tabulate_ranks,
-}  # on the first screen
+# The headlines are on the first screen.
+HEADLINES: Tabulators = {"budget": _tabulate_budget, "ranks": _tabulate_ranks}
 DETAILS: Tabulators = {
     "devices": _tabulate_devices,
     "steps": _tabulate_steps,
     "straggler": _tabulate_straggler,
     "idle": _tabulate_idle,
     "gaps": _tabulate_gaps,
-    "syncs": lambda a: _tabulate_per_step(
-        a, "Waits for the GPU", [NAME, SOURCE, TOTAL, CALLS], "syncs"
-    ),
+    "syncs": partial(_tabulate_per_step, "syncs", "Waits for the GPU", [display.SOURCE, *_SUMS]),
     "families": _tabulate_families,
-    "kernels": lambda a: _tabulate_per_step(
-        a, "Top kernels", [NAME, TOTAL, CALLS, SOURCE], "kernels"
-    ),
+    "kernels": partial(_tabulate_per_step, "kernels", "Top kernels", [*_SUMS, display.SOURCE]),
     "copies": _tabulate_copies,
     "flops": _tabulate_flops,
     "roofline": _tabulate_roofline,
-    "phases": lambda a: _tabulate_per_step(
-        a, "Phases", [NAME, TOTAL, CALLS, *_show_gpu(a)], "phases"
-    ),
+    "phases": lambda a: _tabulate_per_step("phases", "Phases", [*_SUMS, *_show_gpu(a)], a),
     **{key: partial(_tabulate_self_times, key) for key in ("operators", "modules")},
 }

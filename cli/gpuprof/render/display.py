@@ -8,6 +8,7 @@ from typing import Any
 import msgspec
 
 from gpuprof import units
+from gpuprof.wording import counted, spell
 
 Row = Mapping[str, Any]
 
@@ -60,3 +61,8 @@ def as_rows(structs: Iterable[msgspec.Struct], share_of: str = "") -> list[dict[
     rows = list(map(msgspec.structs.asdict, structs))
     whole = sum(row[share_of] for row in rows) if share_of else 0
     return [row | {"share": row[share_of] / (whole or 1)} for row in rows] if share_of else rows
+
+
+def note_hidden_rows(count: int, shown: int) -> list[str]:
+    more = counted(count - shown, "more row")
+    return [f"{more}: {spell(f'--top {count}')} shows all."] if shown < count else []

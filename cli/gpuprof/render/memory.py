@@ -9,7 +9,6 @@ from gpuprof.memory import DeviceMemory, Holder, Memory
 from gpuprof.render import data, display
 from gpuprof.render.blocks import Block, Item, Prose, lay_out
 from gpuprof.render.display import Column, Table, as_rows
-from gpuprof.wording import counted, spell
 
 DEFAULT_ROWS = 10
 
@@ -66,14 +65,9 @@ def list_tables(device: DeviceMemory, limit: int) -> Iterator[Table]:
             Column("calls", "Calling", spare=1),
         ]
         columns += [Column("bytes", "Bytes", _show_size), display.SHARE]
-        more = (
-            f"{counted(len(holders) - limit, 'more row')}: {spell(f'--top {len(holders)}')} shows "
-            "all."
-        )
         if rows:
-            yield Table(
-                f"Live at the peak, by {what}", columns, rows, [more] if holders[limit:] else []
-            )
+            notes = display.note_hidden_rows(len(holders), limit)
+            yield Table(f"Live at the peak, by {what}", columns, rows, notes)
 
 
 def _list_place(holder: Holder) -> dict[str, str]:

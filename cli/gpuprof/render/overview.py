@@ -50,11 +50,8 @@ def _describe_steps(analysis: Analysis) -> str:
 
 def _describe_set_up(analysis: Analysis) -> str:
     budget = max(analysis.budget, key=lambda row: row.set_up_ns)
-    first = [
-        s
-        for s in analysis.steps
-        if not s.steady and (s.rank, s.pid) == (budget.rank, analysis.steps[0].pid)
-    ]
+    place = budget.rank, next((s.pid for s in analysis.steps if s.rank == budget.rank), None)
+    first = [step for step in analysis.steps if not step.steady and (step.rank, step.pid) == place]
     if budget.set_up_ns <= SMALL_SHARE * budget.total_ns:
         return ""
     times = first_few([units.duration(step.duration_ns) for step in first])
@@ -77,10 +74,8 @@ def _describe_slow_steps(analysis: Analysis) -> str:
         parts = ", ".join(f"{part.name} +{units.duration(part.ns)}" for part in step.extra)
         line = f", at {step.source}" if step.source else ""
         more = units.duration(step.duration_ns - step.typical_ns)
-        return (
-            f"Step {step.index}{rank} took {more} longer than usual: "
-            f"{parts or 'a little of everything'}{line}."
-        )
+        cause = parts or "a little of everything"
+        return f"Step {step.index}{rank} took {more} longer than usual: {cause}{line}."
 
     return " ".join(map(describe, analysis.slow_steps[:2]))
 
@@ -167,11 +162,8 @@ def _describe_flops(analysis: Analysis) -> str:
         rows = [row for row in analysis.flops if row.direction == direction]
         work, missed = sum(row.flops for row in rows), sum(row.uncounted_calls for row in rows)
         if time := sum(row.time_ns for row in rows):
-            amount = (
-                f"{units.flops(work / images)} per image"
-                if images and not missed
-                else f"{units.flops(work)} in all"
-            )
+            each, unit = (images, "per image") if images and not missed else (1, "in all")
+            amount = f"{units.flops(work / each)} {unit}"
             gaps = f" ({counted(missed, 'call')} not counted)" if missed else ""
             parts.append(f"{direction} {amount} at {units.flop_rate(work * 1e9 / time)}{gaps}")
     if analysis.flops and not parts:
@@ -187,10 +179,8 @@ def _describe_counters(analysis: Analysis) -> str:
     """For a job that has no counters yet, the command that would get them."""
 
     def has_bare_warning(launch: Replay) -> bool:
-        return (
-            launch.estimates.get("uncoalesced-access", 0) is None
-            and launch.uncoalesced_share is None
-        )
+        has_no_estimate = launch.estimates.get("uncoalesced-access", 0) is None
+        return has_no_estimate and launch.uncoalesced_share is None
 
     found = analysis.roofline
     if not found.launches:

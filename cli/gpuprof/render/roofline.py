@@ -9,11 +9,11 @@ from gpuprof import units
 from gpuprof.render import data
 from gpuprof.render import roofline_tables as tables
 from gpuprof.render.blocks import Block, Item, Prose, lay_out
-from gpuprof.render.display import Table
+from gpuprof.render.display import Table, note_hidden_rows
 from gpuprof.roofline.peaks import Peaks
 from gpuprof.roofline.result import Roofline, state_mfu
 from gpuprof.trace.names import quote, shorten_shapes
-from gpuprof.wording import counted, spell
+from gpuprof.wording import counted
 
 _TERMINAL_ROWS, _REASONS = 15, 5
 
@@ -33,12 +33,8 @@ def list_overview(roofline: Roofline) -> list[Item]:
     items = [Item("Peaks", [_describe_peaks(p, roofline)]) for p in roofline.peaks if p.source]
     if mfu := state_mfu(roofline).removeprefix("MFU "):
         coverage = roofline.matrix_coverage or 1
-        part = (
-            f", from {units.share(coverage)} of the matrix kernels' time"
-            if coverage < 0.995
-            else ""
-        )
-        items.append(Item("MFU", [mfu + part]))
+        part = f", from {units.share(coverage)} of the matrix kernels' time"
+        items.append(Item("MFU", [mfu + part if coverage < 0.995 else mfu]))
     if roofline.launches:
         launches = counted(sum(launch.calls for launch in roofline.launches), "launch", "launches")
         items.append(Item("Replayed", [f"{launches}, one at a time and at ncu's own clock"]))
@@ -66,13 +62,7 @@ def _describe_peaks(peaks: Peaks, roofline: Roofline) -> str:
 
 def _list_blocks(roofline: Roofline, limit: int | None) -> Iterator[Block]:
     def cut(table: Table, count: int) -> Table:
-        hidden = count - len(table.rows)
-        more = (
-            [f"{counted(hidden, 'more row')}: {spell(f'--top {count}')} shows all."]
-            if hidden
-            else []
-        )
-        return replace(table, notes=[*table.notes, *more])
+        return replace(table, notes=[*table.notes, *note_hidden_rows(count, len(table.rows))])
 
     rows, kernels = roofline.rows, roofline.kernels
     yield Prose("", list_overview(roofline), hanging=True)

@@ -2,6 +2,7 @@
 
 import html
 import re
+import shutil
 
 # Control characters, line separators, and the marks that reverse the direction of text.
 _CONTROLS = re.compile("[\0-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -30,3 +31,7 @@ def prose_for_html(text: str) -> str:
 def for_spreadsheet(text: str) -> str:
     text = for_terminal(text)
     return "'" + text if text.lstrip().startswith(("=", "+", "-", "@")) else text
+
+
+def measure_width() -> int:
+    return shutil.get_terminal_size((140, 24)).columns  # which is what a pipe gets

@@ -8,8 +8,8 @@ from gpuprof.protocol.choices import SORT_COLUMNS
 from gpuprof.render import data
 from gpuprof.render.blocks import lay_out
 from gpuprof.render.columns import TRANSFERS, choose_layout
-from gpuprof.render.display import Table
-from gpuprof.wording import counted, spell
+from gpuprof.render.display import Table, note_hidden_rows
+from gpuprof.wording import spell
 
 DEFAULT_ROWS = 20
 
@@ -33,12 +33,7 @@ def list_tables(found: Tables, sort: str, limit: int | None) -> Iterator[Table]:
             if not (column.hides_zeros and column.key in frame and not frame[column.key].sum())
         ]
         shown = frame[: min(limit or frame.height, frame.height)]
-        more = counted(frame.height - shown.height, "more row")
-        notes = (
-            [f"{more}: {spell(f'--top {frame.height}')} shows all."]
-            if shown.height < frame.height
-            else []
-        )
+        notes = note_hidden_rows(frame.height, shown.height)
         if name == "modules" and shown["name"].str.contains("*", literal=True).any():
             notes.append(
                 f"A * stands for the numbers of like blocks: {spell('--no-fold')} shows each."

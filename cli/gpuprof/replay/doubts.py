@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from gpuprof import units
 from gpuprof.protocol.choices import REMOVABLE
 from gpuprof.replay.graph import Kind
-from gpuprof.replay.replayer import UNSOUND_SHARE, Outcome
+from gpuprof.replay.replayer import UNSOUND_SHARE, Replayed
 from gpuprof.trace.arrays import np
 from gpuprof.wording import counted, spell
 
@@ -20,18 +20,18 @@ _LACKS = {
 }
 
 
-def doubt(outcome: Outcome) -> Iterator[str]:
+def doubt(outcome: Replayed) -> Iterator[str]:
     yield from _doubt_trace(outcome)
     yield from _doubt_changes(outcome)
     yield from _doubt_loader(outcome)
 
 
-def is_host_bound(outcome: Outcome) -> bool:
+def is_host_bound(outcome: Replayed) -> bool:
     on_host = outcome.find_share(np.isin(outcome.path.kind, [Kind.HOST, Kind.CALL]))
     return outcome.job.has(Kind.KERNEL) and on_host > _HOST_BOUND_SHARE
 
 
-def _doubt_trace(outcome: Outcome) -> Iterator[str]:
+def _doubt_trace(outcome: Replayed) -> Iterator[str]:
     job = outcome.job
     if (share := outcome.unexplained_share) > UNSOUND_SHARE:
         yield (
@@ -69,17 +69,14 @@ def _doubt_trace(outcome: Outcome) -> Iterator[str]:
         )
 
 
-def _doubt_changes(outcome: Outcome) -> Iterator[str]:
+def _doubt_changes(outcome: Replayed) -> Iterator[str]:
     job, changes = outcome.job, outcome.changes
     for part in REMOVABLE:
         is_asked = part in changes.without or (part == "data" and changes.workers)
         if is_asked and not job.can_remove(part):
             yield f"One change gains nothing here, as the profile has {_LACKS[part]}."
     if changes.graphs and not job.can_capture(changes):
-        yield (
-            f"{spell('--graphs')} gains little here, as the profile has no run of launches to "
-            "capture."
-        )
+        yield f"{spell('--graphs')} gains little: the profile has no run of launches to capture."
     if changes and job.has_steps and outcome.calibration.is_whole:
         yield (
             "The first step is timed too, so work that would overlap the step before it counts in "
@@ -92,7 +89,7 @@ def _doubt_changes(outcome: Outcome) -> Iterator[str]:
         )
 
 
-def _doubt_loader(outcome: Outcome) -> Iterator[str]:
+def _doubt_loader(outcome: Replayed) -> Iterator[str]:
     job, changes = outcome.job, outcome.changes
     loaders = [program.loading for program in job.programs]
     is_ranked = (

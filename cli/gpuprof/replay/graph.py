@@ -107,11 +107,8 @@ class Builder:
         source, target, kind, work = edges[:, np.argsort(place[edges[1]], kind="stable")]
         gap = self.time[target] - self.time[source]
         delay = _share_out(target, kind, gap)
-        return (
-            Edges(source, target, kind, work, delay, gap - delay),
-            place,
-            int((~is_forward).sum()),
-        )
+        dropped = int((~is_forward).sum())
+        return Edges(source, target, kind, work, delay, gap - delay), place, dropped
 
 
 def _share_out(target: Ints, kind: Ints, gap: Ints) -> Ints:

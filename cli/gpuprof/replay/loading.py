@@ -19,13 +19,6 @@ class Loading:
     has_workers: bool
     waits: Ints  # for each batch
 
-    def measure(self, steps: Events, *, skips_first: bool = False) -> float:
-        """The mean for a step. The host can be steps ahead of the GPU, so this goes by markers."""
-        ends = steps.column("host_end")
-        since = np.minimum(steps.start, steps.column("host_start")).min(keepdims=True)
-        ns = self.during.within(ends[:1] if skips_first else since, ends.max(keepdims=True))
-        return int(ns[0]) / (len(steps) - skips_first)
-
     def count_workers(self) -> int:
         """No trace says. Workers that cannot keep up deliver together, so the host waits long for
         one batch in so many. It is 0 if they keep up, and too low if they deliver in turn."""
@@ -36,6 +29,14 @@ class Loading:
         spacings = np.bincount(np.diff(late))
         is_regular = spacings.max() >= _REGULAR * spacings.sum()
         return int(spacings.argmax()) if is_regular else int(2 * len(late) >= len(waits))
+
+
+def measure_per_step(during: Union, steps: Events, *, skips_first: bool = False) -> float:
+    """The host can be steps ahead of the GPU, so its time goes by the steps' markers."""
+    ends = steps.column("host_end")
+    since = np.minimum(steps.start, steps.column("host_start")).min(keepdims=True)
+    ns = during.within(ends[:1] if skips_first else since, ends.max(keepdims=True))
+    return int(ns[0]) / (len(steps) - skips_first)
 
 
 def find_loading(index: Index, home: int) -> Loading:

@@ -15,7 +15,7 @@ from gpuprof.replay import path as paths
 from gpuprof.replay.changes import Certainty, Changes, Speedup
 from gpuprof.replay.doubts import doubt
 from gpuprof.replay.graph import Kind
-from gpuprof.replay.replayer import Outcome, Replayer
+from gpuprof.replay.replayer import Replayed, Replayer
 from gpuprof.replay.sample import Sample
 from gpuprof.trace.arrays import np
 from gpuprof.wording import spell
@@ -110,7 +110,7 @@ def _check_patterns(samples: Sequence[Sample], changes: Changes) -> None:
             )
 
 
-def _list_pieces(outcome: Outcome, *breakdowns: str) -> pl.DataFrame:
+def _list_pieces(outcome: Replayed, *breakdowns: str) -> pl.DataFrame:
     """Times are per step. What the step takes beyond its path is waiting for data."""
     pieces = paths.name_pieces(outcome.job, outcome.path, *breakdowns)
     missed = outcome.calibration.missed_loading_ns * outcome.calibration.scale
@@ -136,7 +136,7 @@ def _add_up(pieces: pl.DataFrame, keys: list[str]) -> list[tuple[Any, ...]]:
     return sums.with_columns(ns=np.diff(reached, prepend=0)).filter(pl.col("ns") > 0).rows()
 
 
-def _name_limit(outcome: Outcome, parts: list[PathPart]) -> str | None:
+def _name_limit(outcome: Replayed, parts: list[PathPart]) -> str | None:
     if outcome.loader_ns > outcome.path_ns:
         return paths.DATA_LOADING[0]
     by_kind = Counter[str]()

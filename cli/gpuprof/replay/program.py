@@ -10,7 +10,7 @@ from gpuprof.replay.blocking import Blocking
 from gpuprof.replay.graph import LAST, LONG_NS, ORIGIN, Builder, Kind
 from gpuprof.replay.host import Host
 from gpuprof.replay.host_collectives import HostCollectives
-from gpuprof.replay.loading import find_loading
+from gpuprof.replay.loading import find_loading, measure_per_step
 from gpuprof.replay.sample import Sample
 from gpuprof.replay.streams import Streams
 from gpuprof.replay.waits import link_waits
@@ -34,7 +34,7 @@ class Stretches:
 
 
 class Program:
-    """Its steps are timed `whole`, or as a `rate`: after the first, which only fills the queues."""
+    """Steps are timed `whole`, or as a `rate`: after the first, which only fills the queues."""
 
     def __init__(self, sample: Sample) -> None:
         self.sample, self.index = sample, Index(sample.trace)
@@ -181,7 +181,7 @@ class Program:
         def time_from(first: int) -> Stretches:
             timed = np.arange(first, len(steps))
             opens = timed[~follows[timed] | (timed == first)]
-            loading_ns = self.loading.measure(steps, skips_first=bool(first))
+            loading_ns = measure_per_step(self.loading.during, steps, skips_first=bool(first))
             closes = np.append(opens[1:] - 1, timed[-1])
             return Stretches(firsts[opens], ends[closes], len(timed), loading_ns)
 

@@ -63,12 +63,11 @@ class Replayer:
         has_syncs = "syncs" not in changes.without
         return any(program.find_captured(has_syncs=has_syncs).any() for program in self.programs)
 
-    def replay(self, changes: Changes, delay: Ints | None = None) -> "Outcome":
+    def replay(self, changes: Changes, delay: Ints | None = None) -> "Replayed":
         """`delay` stands in for the measured ones, of the programs' own edges."""
         # Time that is spared may lie in the first step.
-        outcome = self._replay(
-            changes, self._whole if changes.spares_time else self.calibration, delay
-        )
+        calibration = self._whole if changes.spares_time else self.calibration
+        outcome = self._replay(changes, calibration, delay)
         if changes and not changes.can_slow and outcome.path_ns > self.baseline_ns:
             # The first step gained more than the last, so those between only seem longer.
             return self._replay(changes, self._whole, delay)
@@ -88,7 +87,7 @@ class Replayer:
         is_starved = program.loading_ns > _STARVED_SHARE * self.baseline_ns
         return program.loading.count_workers() if program.loading.has_workers and is_starved else 0
 
-    def _replay(self, changes: Changes, calibration: Calibration, delay: Ints | None) -> "Outcome":
+    def _replay(self, changes: Changes, calibration: Calibration, delay: Ints | None) -> "Replayed":
         ranks, is_whole = self.ranks, calibration.is_whole
         delays = np.split(ranks.edges.delay if delay is None else delay, ranks.first_edges[1:])
         pairs = zip(self.programs, delays, strict=False)
@@ -105,7 +104,7 @@ class Replayer:
         missed_ns = 0 if changes.frees_data else calibration.missed_loading_ns
         path_ns = round((steps[pace] + missed_ns) * calibration.scale)
         loader_ns = round(max(self._find_loader_pace(changes, p) for p in self.programs))
-        return Outcome(
+        return Replayed(
             self, changes, calibration, replay, kept, pace, *timed[pace], path_ns, loader_ns
         )
 
@@ -127,9 +126,8 @@ class Replayer:
         """Loading accounts for the difference from the mean step, if that leaves less to scale."""
         if not (replayed := self._measure_unchanged(is_whole=is_whole)):
             return Calibration(is_whole, 0, 1)
-        misses = (
-            p.loading_ns - (p.whole if is_whole else p.rate).loading_ns for p in self.programs
-        )
+        pairs = ((p, p.whole if is_whole else p.rate) for p in self.programs)
+        misses = (program.loading_ns - timed.loading_ns for program, timed in pairs)
         missed = min(0, max(misses, key=abs), key=lambda ns: abs(replayed + ns - self.baseline_ns))
         return Calibration(is_whole, missed, self.baseline_ns / (replayed + missed))
 
@@ -156,7 +154,7 @@ class Path:
 
 
 @dataclass(frozen=True)
-class Outcome:
+class Replayed:
     job: Replayer
     changes: Changes
     calibration: Calibration

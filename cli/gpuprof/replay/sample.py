@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 
-from gpuprof.replay.loading import find_loading
+from gpuprof.replay.loading import find_loading, measure_per_step
 from gpuprof.trace.arrays import Ints, Mask, np, split_by
 from gpuprof.trace.events import Events
 from gpuprof.trace.index import Index
@@ -49,7 +49,7 @@ def take_samples(
                 mask &= is_during
         if len(chosen) < len(every):
             home = int(index.find_home(every.thread[:1])[0])
-            loading_ns = find_loading(index, home).measure(every)
+            loading_ns = measure_per_step(find_loading(index, home).during, every)
         trace = index.filter_rows(masks | {"steps": np.isin(index.steps.rows, chosen.rows)}).trace
         trace = replace(trace, samples=trace.samples.clear(), paging=trace.paging.clear())
         pid = next(pid for pid, number in index.threads.pids.items() if number == process)

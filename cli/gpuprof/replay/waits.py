@@ -50,10 +50,8 @@ def _follow_records(
     is_for_stream = host.calls.matches(_STREAM_WAIT)[call]
     # Synchronising a stream is waiting for an event that is recorded on it there and then.
     is_whole = host.calls.matches("StreamSynchronize")[call]
-    record, event_stream = (
-        np.where(is_whole, call, record),
-        np.where(is_whole, stream, event_stream),
-    )
+    record = np.where(is_whole, call, record)
+    event_stream = np.where(is_whole, stream, event_stream)
     ids = streams.work.column("stream")
     by_size = sorted(streams.lanes.items(), key=lambda item: len(item[1]))
     lanes = {int(ids[own[0]]): lane for lane, own in by_size}

@@ -65,7 +65,7 @@ def count_attention(name: str, given: Arguments) -> Cost:
 
 
 def _count_pairs(signature: _Signature, given: Arguments, queries: int, keys: int) -> float:
-    """Of a query and a key that it sees. With as many of each, a causal mask leaves half."""
+    """Count the pairs of a query and a key that it sees. A causal mask leaves about half."""
     mask, window = given.value(signature.causal), given.value(signature.window)
     if type(mask) is not (int if signature.is_mask_type else bool):
         raise ValueError("whether it is causal was not recorded")

@@ -20,14 +20,8 @@ _RATES = (
     *("achieved_occupancy_percent", "theoretical_occupancy_percent", "waves"),
     *("bytes_per_s", "peak_bytes_per_s", "uncoalesced_share", "bank_conflict_share"),
 )
-_AMOUNTS = (
-    "duration_ns",
-    "flops",
-    "bytes",
-    "dram_read_bytes",
-    "dram_write_bytes",
-    "bank_conflicts",
-)
+_TRAFFIC = ("bytes", "dram_read_bytes", "dram_write_bytes")
+_AMOUNTS = ("duration_ns", "flops", "bank_conflicts", *_TRAFFIC)
 
 
 class Kernel(NamedTuple):

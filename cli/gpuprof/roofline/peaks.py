@@ -54,14 +54,14 @@ class _Row(msgspec.Struct):
         return is_whole and bool(re.search(self.pattern, device.name, re.IGNORECASE))
 
 
-class Table(msgspec.Struct):
+class PeakTable(msgspec.Struct):
     sources: dict[str, str]
     gpus: list[_Row]
 
 
 @cache
-def load_table() -> Table:
-    return msgspec.toml.decode(Path(__file__).with_suffix(".toml").read_bytes(), type=Table)
+def load_table() -> PeakTable:
+    return msgspec.toml.decode(Path(__file__).with_suffix(".toml").read_bytes(), type=PeakTable)
 
 
 def find_peaks(device: Device | None, given: Given, unnamed: str = "an unnamed GPU") -> Peaks:

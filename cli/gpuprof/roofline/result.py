@@ -31,7 +31,7 @@ class Uncounted(msgspec.Struct, frozen=True):
 
 
 class Roofline(msgspec.Struct, frozen=True):
-    """Its rows are of the whole trace, and its MFU of the analysed time."""
+    """The rows cover the whole trace, and the MFU covers the analysed time."""
 
     mfu: float | None
     gpu_ns: int  # of all kernels, copies and memsets: those of the rows, and the uncounted
@@ -71,12 +71,8 @@ def list_peaks(rank: Rank, given: Given) -> dict[int, Peaks]:
 
 
 def observe(rank: Rank, given: Given) -> Observation:
-    index, trace, calls, peaks = (
-        rank.index,
-        rank.trace,
-        rank.index.once(find_calls),
-        list_peaks(rank, given),
-    )
+    index, trace, peaks = rank.index, rank.trace, list_peaks(rank, given)
+    calls = index.once(find_calls)
     seen = Observation(launches=list(trace.replays))
     if trace.extent is None:
         seen.kernels = group_replays(trace.replays)

@@ -20,17 +20,8 @@ Bound = Literal["compute", "memory", "latency"]
 GOOD_PERCENT = 60  # of its limit: about what well-tuned work reaches
 BRIEF_NS = 5 * LATENCY_NS  # starting a few kernels explains no call that is longer
 _TILE_ELEMENTS = 128 * 128  # of the result, for a block of a fast matrix kernel
-_KEYS = (
-    "name",
-    "shapes",
-    "family",
-    "precision",
-    "device",
-    "flops",
-    "bytes",
-    "elements",
-    "unaligned",
-)
+_LABELS = ("name", "shapes", "family", "precision")
+_KEYS = (*_LABELS, "device", "flops", "bytes", "elements", "unaligned")
 _NOT_VECTORISED = re.compile(r"(::|unrolled_)elementwise_kernel<")
 
 
@@ -85,7 +76,7 @@ def list_rows(calls: pl.DataFrame, peaks: Mapping[int, Peaks]) -> Iterator[Row]:
     for group in groups.iter_rows(named=True):
         own, count = peaks[group["device"]], group["calls"]
         row = Row(
-            **{key: group[key] for key in (*_KEYS[:4], "calls", "gpu_ns", "time_ns", "kernel")},
+            **{key: group[key] for key in (*_LABELS, "calls", "gpu_ns", "time_ns", "kernel")},
             gpu=own.gpu,
             flops=group["flops"] * count,
             bytes=group["bytes"] and round(group["bytes"] * count),

@@ -28,7 +28,6 @@ class Budget(msgspec.Struct, frozen=True):
     total_ns: int
     steps: int
     outside_ns: int  # of the trace, before and after the analysed time
-    outside_busy_ns: int
     parts: list[Portion]
     set_up_ns: int = 0  # before the analysed time, and what is paid once within it
     after_ns: int = 0  # that follows the analysed time
@@ -43,25 +42,21 @@ class Budget(msgspec.Struct, frozen=True):
 
 def _observe(rank: Rank) -> Iterator[Budget]:
     (first, last), every = rank.trace.extent or (0, 0), rank.index.steps
+    is_marked = bool(len(every)) and not every.are_named(REPEAT).any()
     for gpu in rank.gpus:
-        before, busy = max(gpu.start - first, 0), gpu.parts.busy
-        outside = before + (after := max(last - gpu.end, 0)), busy.total - gpu.times["busy_ns"]
+        before, after, busy = max(gpu.start - first, 0), max(last - gpu.end, 0), gpu.parts.busy
         set_up = before + gpu.idle.claims.get(SET_UP, Claim()).ns
-        is_marked = len(every) and not every.are_named(REPEAT).any()
-        misses = bool(is_marked and busy.total > 2 * busy.within(every.start, every.end).sum())
-        figures = gpu.analysed_ns, gpu.scale.steps, *outside
-        yield Budget(
-            rank.number, gpu.device, *figures, _list_parts(_split(gpu)), set_up, after, misses
-        )
+        misses = is_marked and busy.total > 2 * int(busy.within(every.start, every.end).sum())
+        figures = gpu.analysed_ns, gpu.scale.steps, before + after, _list_parts(_split(gpu))
+        yield Budget(rank.number, gpu.device, *figures, set_up, after, misses)
     if rank.trace.replays and rank.trace.extent is None:
         total = int(rank.trace.totals["total_ns"].sum())
-        yield Budget(rank.number, None, total, 0, 0, 0, _list_parts(Counter(kernels=total)))
+        yield Budget(rank.number, None, total, 0, 0, _list_parts(Counter(kernels=total)))
     elif not rank.gpus:
         (start, end), times = rank.host_bounds, rank.host_time.split()
-        before, total = max(start - first, 0), int(rank.host_time.length.sum())
-        figures = total, len(rank.steps), before + (after := max(last - end, 0)), 0
-        set_up = before + times[Cause.COMPILATION]
-        yield Budget(rank.number, None, *figures, _list_parts(times), set_up, after)
+        before, after = max(start - first, 0), max(last - end, 0)
+        figures = times.total(), len(rank.steps), before + after, _list_parts(times)
+        yield Budget(rank.number, None, *figures, before + times[Cause.COMPILATION], after)
 
 
 def _split(gpu: Gpu) -> Counter[str]:
@@ -80,7 +75,7 @@ def _list_parts(times: Counter[str]) -> list[Portion]:
 
 def _conclude(rows: list[Budget], job: Conclusions) -> list[Budget]:
     """A rank's wait for the others' captures to begin is set-up, and no part of its steps."""
-    sums = ("total_ns", "steps", "outside_ns", "outside_busy_ns", "set_up_ns", "after_ns")
+    sums = ("total_ns", "steps", "outside_ns", "set_up_ns", "after_ns")
     budgets, times = [], {(row.rank, row.device): Counter[str]() for row in rows}
     for row in rows:
         times[row.rank, row.device].update({part.name: part.ns for part in row.parts})

@@ -33,13 +33,6 @@ class Step(msgspec.Struct, frozen=True, omit_defaults=True):
     kind: Literal["prefill", "decode", "mixed"] | None
     steady: bool
     devices: list[StepOnDevice]
-    # With exactly one device, its figures again.
-    device: int | None = None
-    busy_ns: int | None = None
-    compute_ns: int | None = None
-    exposed_comm_ns: int | None = None
-    exposed_memory_ns: int | None = None
-    idle_ns: int | None = None
     phases: dict[str, int] = {}  # without a GPU, the budget's parts
 
 
@@ -90,10 +83,8 @@ def _observe(rank: Rank) -> Iterator[Step]:
         phases = time.split_by_step()
     for row, step in enumerate(rank.trace.steps.iter_rows(named=True)):
         times = step["end"] - step["start"], step["host_end"] - step["host_start"]
-        only = msgspec.structs.astuple(devices[row][0]) if len(devices[row]) == 1 else ()
         facts = step["name"], step["pid"], step["start"], step["kind"], step["is_steady"]
-        found = Step(rank.number, step["index"], *times, *facts, devices[row], *only)
-        yield msgspec.structs.replace(found, phases=phases.get(row, {}))
+        yield Step(rank.number, step["index"], *times, *facts, devices[row], phases.get(row, {}))
 
 
 def _measure_time(job: Conclusions) -> StepTime | None:

@@ -38,7 +38,7 @@ def is_mangled(name: str) -> bool:
 
 
 def demangle(names: Iterable[str]) -> dict[str, str]:
-    """Those within the limits. One that makes no sense stands for itself."""
+    """Demangle the names that are within the limits. One that makes no sense stays as it is."""
     waiting = sorted(name for name in names if len(name) <= LONGEST_MANGLED)
     found: dict[str, str] = {}
     for _ in range(_MOST_FAILURES):

@@ -1,10 +1,11 @@
-"""The tables of a summary. Each name in `TableName` has a module with a TABLE."""
+"""The tables of a summary. One that does not count events has a module with a TABLE."""
 
 import importlib
 
+from gpuprof.tables import events
 from gpuprof.tables.base import SummaryTable
 
 
 def find_table(name: str) -> SummaryTable:
-    table: SummaryTable = importlib.import_module(f"{__name__}.{name}").TABLE
-    return table
+    known = next((table for table in events.TABLES if table.name == name), None)
+    return known or importlib.import_module(f"{__name__}.{name}").TABLE

@@ -1,28 +1,33 @@
 """Tables of calls and durations by name, which most are."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
 
 import polars as pl
 
 from gpuprof.tables import medians
 from gpuprof.tables.base import Grouping, SummaryTable, Tally
 from gpuprof.trace.index import Index
+from gpuprof.trace.model import Part
 
 _ROWS_AT_ONCE = 2_000_000
 _KEYS = ("name", "kind", "shapes", "class")
 _STATISTICS = ("calls", "total_ns", "min_ns", "max_ns", "mean_ns", "median_ns", "stddev_ns")
 
 
+@dataclass(frozen=True)
 class DurationTable(SummaryTable):
     name: str  # as a log's summary rows give it
+    parts: Part
+    # Gives a frame with `start`, `end`, the `sums`, and `name` or any more of the keys.
+    list_events: Callable[[Index, Grouping], pl.DataFrame]
     sums: Sequence[str] = ()  # other columns to add up by name
-
-    def list_events(self, index: Index, grouping: Grouping) -> pl.DataFrame:
-        """A frame with `start`, `end`, the `sums`, and `name` or any more of the keys."""
-        raise NotImplementedError
 
     def tally(self, index: Index, grouping: Grouping, position: int | None) -> Tally:
         events = self.list_events(index, grouping)
+        events = events.with_columns(
+            pl.lit(None, pl.Int64).alias(c) for c in self.sums if c not in events
+        )
         rows, lengths = _measure(self.sums, list(events.iter_slices(_ROWS_AT_ONCE)) or [events])
         totals = index.trace.totals
         if totals.height and (totals := totals.filter(table=self.name)).height:

@@ -46,14 +46,7 @@ class _Lines(SummaryTable):
         own = pl.col("self_ns")
         return tally.rows.sort(
             *order, "file", "line", descending=[*(True for _ in order), False, False]
-        ).select(
-            "name",
-            "file",
-            "line",
-            "function",
-            *_SUMS,
-            percent=100 * own / own.sum().clip(1),
-        )
+        ).select("name", "file", "line", "function", *_SUMS, percent=100 * own / own.sum().clip(1))
 
 
 TABLE = _Lines()

@@ -20,7 +20,7 @@ class Histogram:
 
 
 def histogram(lengths: pl.DataFrame) -> Histogram:
-    """Of a frame with a table's keys, and then `length`."""
+    """Count the rows of a frame that has a table's keys and then `length`."""
     counts = lengths.group_by(lengths.columns).agg(count=pl.len().cast(pl.Int64))
     return merged([Histogram(counts)])
 

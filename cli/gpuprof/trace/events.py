@@ -56,7 +56,7 @@ def number_rows(
     return np.repeat(numbers[kinds], np.diff(firsts, append=frame.height))
 
 
-class Table:
+class Columns:
     """One of a trace's tables, each of whose columns becomes an array when it is first wanted."""
 
     def __init__(self, frame: pl.DataFrame, threads: Threads) -> None:
@@ -105,7 +105,7 @@ class Table:
 class Events:
     """Some rows of a table. Indexing with a mask or with positions gives fewer."""
 
-    def __init__(self, table: Table, rows: Ints | None = None) -> None:
+    def __init__(self, table: Columns, rows: Ints | None = None) -> None:
         self.table, self._rows = table, rows
 
     def __len__(self) -> int:
@@ -125,7 +125,7 @@ class Events:
 
     @property
     def rows(self) -> Ints:
-        """Their ids: their positions in the whole table."""
+        """The events' ids, which are their positions in the whole table."""
         return np.arange(len(self), dtype=np.int32) if self._rows is None else self._rows
 
     @property

@@ -141,7 +141,7 @@ def is_float32(kernel: str) -> bool:
 
 @lru_cache(maxsize=1 << 14)
 def _match_kernel(kernel: str) -> _Row | None:
-    """Its own name counts first: template arguments mention all sorts of things."""
+    """The kernel's own name counts first: template arguments mention all sorts of things."""
     full = without_parameters(kernel.removeprefix("void ")).replace("(anonymous namespace)::", "")
     own = full.replace("<unnamed>::", "").partition("<")[0][:2000]
     matches = (row for pattern, row in _KERNELS if pattern.search(own))

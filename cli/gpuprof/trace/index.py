@@ -12,7 +12,7 @@ import polars as pl
 from gpuprof.protocol.labels import RECOMPUTE
 from gpuprof.trace import classify
 from gpuprof.trace.arrays import NONE, UNKNOWN, Ints, Mask, look_up, np, to_array, to_series
-from gpuprof.trace.events import Events, Table, Threads, Work
+from gpuprof.trace.events import Columns, Events, Threads, Work
 from gpuprof.trace.families import FAMILIES, IN_GRAPHS, classify_kernel
 from gpuprof.trace.model import Trace
 from gpuprof.trace.tracks import Layer, Moments
@@ -41,7 +41,7 @@ class Index:
         return result
 
     def wrap(self, frame: pl.DataFrame) -> Events:
-        return Events(Table(frame, self.threads))
+        return Events(Columns(frame, self.threads))
 
     def with_steps(self, steps: pl.DataFrame) -> "Index":
         """Another index, which shares whatever does not depend on the steps."""
@@ -69,7 +69,7 @@ class Index:
 
     @cached_property
     def work(self) -> Work:
-        table = Table(self.trace.activities, self.threads)
+        table = Columns(self.trace.activities, self.threads)
         table["launch"] = launch = to_array(table.frame["launch"], NONE)
         table["thread"] = look_up(self.calls.thread, launch)
         table["launch_start"] = look_up(self.calls.start, launch, UNKNOWN)

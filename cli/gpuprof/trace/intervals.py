@@ -64,7 +64,7 @@ def flat_lanes(start: Ints, end: Ints) -> Ints:
 
 
 def _misfits(start: Ints, end: Ints, indices: Ints) -> list[int]:
-    """Of a few intervals, those that cross an earlier one that is staying."""
+    """Find which of a few intervals cross an earlier one that is kept."""
     misfits, open_ends = [], list[int]()
     for index in indices:
         while open_ends and open_ends[-1] <= start[index]:

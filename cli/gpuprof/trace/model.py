@@ -56,18 +56,8 @@ SPANS = schema(
 )
 # A step runs from the end of the one before to the end of its own work, on the host or the GPU.
 # Those at the start that belong to the job's set-up are not steady.
-STEPS = schema(
-    "start",
-    "end",
-    "host_start",
-    "host_end",
-    "pid",
-    "tid",
-    "index",
-    name=Name,
-    kind=StepKind,
-    is_steady=pl.Boolean,
-)
+_BOUNDS = "start", "end", "host_start", "host_end"
+STEPS = schema(*_BOUNDS, "pid", "tid", "index", name=Name, kind=StepKind, is_steady=pl.Boolean)
 # Values over time. Those of `memory` have a `place`, such as CPU or GPU 0.
 SAMPLES = schema(
     "time", "pid", "tid", "device", name=Name, value=pl.Float64, memory=MemoryMeasure, place=Name

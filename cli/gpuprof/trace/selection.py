@@ -78,10 +78,8 @@ def split_by_rank(index: Index, position: int) -> Iterator[tuple[int | None, Ind
     columns = {name: to_array(table["pid"]) for name, table in tables.items()}
     for rank, own in (*pids.items(), (None, others)):
         if own:
-            yield (
-                rank,
-                index.filter_rows({name: np.isin(pid, own) for name, pid in columns.items()}),
-            )
+            masks = {name: np.isin(pid, own) for name, pid in columns.items()}
+            yield rank, index.filter_rows(masks)
 
 
 def select_steps(index: Index, first: int = 0, last: int | None = None) -> Index:
@@ -107,10 +105,8 @@ def select_steps(index: Index, first: int = 0, last: int | None = None) -> Index
         is_work |= ~work.is_launched & chosen.on_processes.covers(work.process, work.start)
     # An epoch that starts with the first chosen step would bring all its time along.
     is_span = on_host.covers(spans.process, spans.start)
-    other_ends, inside = (
-        Moments(every.process[~is_chosen], host_end[~is_chosen] - 1),
-        spans[is_span],
-    )
+    other_ends = Moments(every.process[~is_chosen], host_end[~is_chosen] - 1)
+    inside = spans[is_span]
     is_span[is_span] = other_ends.count_within(inside.process, inside.start, inside.end) == 0
     samples, paging = index.wrap(trace.samples), index.wrap(trace.paging)
     masks = {

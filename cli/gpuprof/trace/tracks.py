@@ -68,7 +68,7 @@ class Layer:
         return parents
 
     def find_outermost(self) -> Mask:
-        """Those that start inside no other."""
+        """Which intervals start inside no other."""
         is_outermost = np.ones(self._count, dtype=bool)
         for track in self.tracks.values():
             is_clear = track.start[1:] >= np.maximum.accumulate(track.end)[:-1]
@@ -76,7 +76,7 @@ class Layer:
         return is_outermost
 
     def find_unnested(self) -> Mask:
-        """Those that lie wholly inside no other."""
+        """Which intervals lie wholly inside no other."""
         is_unnested = np.ones(self._count, dtype=bool)
         for track in self.tracks.values():
             is_unnested[track.positions[1:]] = track.end[1:] > np.maximum.accumulate(track.end)[:-1]
@@ -128,9 +128,7 @@ class Moments:
             for key, own in split_by(track[first : first + BLOCK_ROWS]):
                 if key in self._tracks:
                     (times, running), own = self._tracks[key], own + first
-                    since, until = (
-                        np.searchsorted(times, start[own]),
-                        np.searchsorted(times, end[own]),
-                    )
+                    since = np.searchsorted(times, start[own])
+                    until = np.searchsorted(times, end[own])
                     counts[own], sums[own] = until - since, running[until] - running[since]
         return counts, sums

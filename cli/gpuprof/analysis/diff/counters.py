@@ -17,7 +17,7 @@ _CLOCK_TOLERANCE = 0.05
 
 
 class CounterChange(msgspec.Struct, frozen=True):
-    """Of the mean launch."""
+    """How one figure of a kernel's mean launch changed."""
 
     kernel: str
     name: str

@@ -76,17 +76,13 @@ def measure(index: Index, batch_size: int | None, *, wants_whole: bool) -> list[
 def _measure_rank(batch_size: int | None, wants_whole: bool, rank: Rank) -> Measure:
     index, trace, steady = rank.index, rank.trace, rank.steps
     timing = measure_timing(rank)
-    warm_up = (
-        int(steady.column("index").min()) - int(index.steps.column("index").min())
-        if len(steady)
-        else 0
-    )
+    first = int(steady.column("index").min()) if len(steady) else 0
     bounds = _find_bounds(index.work) if len(index.work) else trace.extent
     bounds = _find_bounds(steady) if trace.is_cut_to_steps and len(steady) else bounds
     bounds = bounds if trace.has_start_times and trace.is_continuous else None
     used = trace.activities["device"].unique().drop_nulls().to_list()
     used = used or sorted({replay.device for replay in trace.replays})
-    in_steps = select_steps(index, int(steady.column("index").min())) if len(steady) else None
+    rows = _list_rows(select_steps(index, first), _find_bounds(steady)) if len(steady) else []
     return Measure(
         source=trace.source,
         rank=rank.number,
@@ -94,9 +90,9 @@ def _measure_rank(batch_size: int | None, wants_whole: bool, rank: Rank) -> Meas
         profiler=trace.profiler,
         batch_size=(count_images(index) or (batch_size,))[0],
         timing=timing,
-        warm_up_steps=warm_up,
+        warm_up_steps=len(set(index.steps.column("index")) - set(steady.column("index"))),
         span_ns=bounds and bounds[1] - bounds[0],
-        in_steps=_list_rows(in_steps, _find_bounds(steady)) if in_steps else [],
+        in_steps=rows,
         whole=_list_rows(index, bounds) if wants_whole or not len(steady) else None,
         replays=trace.replays,
     )

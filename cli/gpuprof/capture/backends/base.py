@@ -45,7 +45,7 @@ class Backend:
     needs_relay = False  # between it and the program: see relay.py
 
     def choose_tool(self, needs: Needs, *, asked_for: bool) -> Path | None:
-        """Its executable. Raises UnsuitableError, more readily if nobody `asked_for` it."""
+        """Find the executable. Raises UnsuitableError, more readily if nobody `asked_for` it."""
         return None
 
     def warn_of_secrets(self, *files: Path) -> str:

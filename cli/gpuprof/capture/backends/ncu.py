@@ -136,7 +136,7 @@ class Ncu(Backend):
         more = " That is the bound: --launches, --kernel and --hottest-of choose others."
         return [
             f"{took}, so the program ran far slower than usual."
-            + (more if len(names) >= job.kernels.launches else ""),
+            + (more if len(names) >= job.kernels.launches else "")
         ]
 
 

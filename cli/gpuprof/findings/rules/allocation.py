@@ -1,9 +1,4 @@
-from gpuprof.findings.base import (
-    Fault,
-    Rule,
-    describe_idling,
-    spare,
-)
+from gpuprof.findings.base import Claimant, Fault, Rule, describe_idling, spare
 from gpuprof.measure.claims import Claim
 from gpuprof.measure.host_activity import Cause
 from gpuprof.measure.rank import Gpu
@@ -19,11 +14,5 @@ def _explain(gpu: Gpu, claim: Claim) -> Fault:
     return Fault(claim.ns, describe_idling(gpu, claim), advice, edit=spare(claim))
 
 
-RULE = Rule(
-    id="allocation",
-    priority=30,
-    claims=lambda idle, _: idle.has_cause(Cause.ALLOCATION),
-    part="allocation",
-    on_idle=_explain,
-    remedy="no such calls",
-)
+_CLAIMS = Claimant(30, "allocation", Cause.ALLOCATION)
+RULE = Rule("allocation", "no such calls", claims=_CLAIMS, on_idle=_explain)

@@ -74,4 +74,4 @@ def _explain(gpu: Gpu) -> Fault | None:
     )
 
 
-RULE = Rule(id="below-peak", on_gpu=_explain, remedy=f"all of it at {GOOD_PERCENT}% of its peak")
+RULE = Rule("below-peak", f"all of it at {GOOD_PERCENT}% of its peak", on_gpu=_explain)

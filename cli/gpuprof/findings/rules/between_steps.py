@@ -1,10 +1,4 @@
-from gpuprof.findings.base import (
-    Fault,
-    Rule,
-    describe_pause,
-    describe_places,
-    spare,
-)
+from gpuprof.findings.base import Claimant, Fault, Rule, describe_pause, describe_places, spare
 from gpuprof.measure.claims import Claim
 from gpuprof.measure.idle import IdlePieces
 from gpuprof.measure.rank import Gpu
@@ -40,11 +34,5 @@ def _explain(gpu: Gpu, claim: Claim) -> Fault:
     return Fault(claim.ns, evidence, advice, edit=spare(claim))
 
 
-RULE = Rule(
-    id="between-steps",
-    priority=50,
-    claims=_claim,
-    part="between steps",
-    on_idle=_explain,
-    remedy="no time between steps",
-)
+_CLAIMS = Claimant(50, "between steps", _claim)
+RULE = Rule("between-steps", "no time between steps", claims=_CLAIMS, on_idle=_explain)

@@ -1,8 +1,4 @@
-from gpuprof.findings.base import (
-    Fault,
-    Rule,
-    describe_places,
-)
+from gpuprof.findings.base import Claimant, Fault, Rule, describe_places
 from gpuprof.measure.claims import Claim
 from gpuprof.measure.host_activity import Cause
 from gpuprof.measure.host_time import DATA_LOADING
@@ -48,13 +44,12 @@ def _advise(loading: Events) -> str:
     )
 
 
+_CLAIMS = Claimant(20, DATA_LOADING, Cause.DATA_LOADING)
 RULE = Rule(
-    id="data-loading",
-    priority=20,
-    claims=lambda idle, _: idle.has_cause(Cause.DATA_LOADING),
-    part=DATA_LOADING,
+    "data-loading",
+    "no wait for data",
+    Changes.removing("data"),
+    claims=_CLAIMS,
     on_idle=_on_idle,
     on_host=_on_host,
-    change=Changes.removing("data"),
-    remedy="no wait for data",
 )

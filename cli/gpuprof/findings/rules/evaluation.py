@@ -41,4 +41,4 @@ def _on_gpu(gpu: Gpu) -> Fault | None:
     return _report(gpu.rank, gpu.measure(gpu.work[is_own]))
 
 
-RULE = Rule(id="evaluation", on_gpu=_on_gpu, on_host=_on_host, remedy="no evaluation")
+RULE = Rule("evaluation", "no evaluation", on_gpu=_on_gpu, on_host=_on_host)

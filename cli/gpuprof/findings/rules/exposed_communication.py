@@ -1,11 +1,7 @@
 from dataclasses import replace
 
 from gpuprof import units
-from gpuprof.findings.base import (
-    Fault,
-    Rule,
-    quote_largest,
-)
+from gpuprof.findings.base import Fault, Rule, quote_largest
 from gpuprof.measure.rank import Gpu, Rank
 from gpuprof.replay.changes import Changes
 from gpuprof.sections import devices, ranks
@@ -34,12 +30,8 @@ def _on_host(rank: Rank) -> Fault:
     evidence = (
         f"The main thread ran no operator for {rank.scale.time(lost)}, while a collective ran."
     )
-    return Fault(
-        lost,
-        evidence,
-        "Send less, or less often.",
-        source=time.locate(2 * time.waiting > time.length),
-    )
+    source = time.locate(2 * time.waiting > time.length)
+    return Fault(lost, evidence, "Send less, or less often.", source=source)
 
 
 def _revise(faults: list[Fault], job: Conclusions) -> list[Fault]:
@@ -62,10 +54,10 @@ def _revise(faults: list[Fault], job: Conclusions) -> list[Fault]:
 
 
 RULE = Rule(
-    id="exposed-communication",
+    "exposed-communication",
+    "free communication",
+    Changes.removing("communication"),
     on_gpu=_explain,
     on_host=_on_host,
     on_job=_revise,
-    change=Changes.removing("communication"),
-    remedy="free communication",
 )

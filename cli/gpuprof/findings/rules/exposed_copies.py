@@ -34,9 +34,4 @@ def _explain(gpu: Gpu) -> Fault | None:
     return Fault(lost, f"{evidence}.", advice, source=gpu.locate(copies))
 
 
-RULE = Rule(
-    id="exposed-copies",
-    on_gpu=_explain,
-    change=Changes.removing(OTHER_COPIES),
-    remedy="no such copies",
-)
+RULE = Rule("exposed-copies", "no such copies", Changes.removing(OTHER_COPIES), on_gpu=_explain)

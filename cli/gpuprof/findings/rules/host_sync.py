@@ -1,8 +1,4 @@
-from gpuprof.findings.base import (
-    Fault,
-    Rule,
-    describe_places,
-)
+from gpuprof.findings.base import Claimant, Fault, Rule, describe_places
 from gpuprof.measure.claims import Claim
 from gpuprof.measure.host_activity import Cause
 from gpuprof.measure.idle import IdlePieces
@@ -39,12 +35,7 @@ def _explain(gpu: Gpu, claim: Claim) -> Fault:
     return Fault(claim.ns, evidence, advice, estimate=True, source=source)
 
 
+_CLAIMS = Claimant(60, "after synchronising", _claim)
 RULE = Rule(
-    id="host-sync",
-    priority=60,
-    claims=_claim,
-    part="after synchronising",
-    on_idle=_explain,
-    change=Changes.removing("syncs"),
-    remedy="no synchronisation",
+    "host-sync", "no synchronisation", Changes.removing("syncs"), claims=_CLAIMS, on_idle=_explain
 )

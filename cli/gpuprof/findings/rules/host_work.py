@@ -1,4 +1,5 @@
 from gpuprof.findings.base import (
+    Claimant,
     Fault,
     Rule,
     describe_idling,
@@ -44,12 +45,5 @@ def _on_host(rank: Rank) -> Fault | None:
     return Fault(lost, evidence, advice, source=source, edit=spare_host(time, ns * is_own))
 
 
-RULE = Rule(
-    id="host-work",
-    priority=80,
-    claims=lambda idle, _: idle.is_general,
-    part="host work",
-    on_idle=_on_idle,
-    on_host=_on_host,
-    remedy="none of that work",
-)
+_CLAIMS = Claimant(80, "host work", lambda idle, _: idle.is_general)
+RULE = Rule("host-work", "none of that work", claims=_CLAIMS, on_idle=_on_idle, on_host=_on_host)

@@ -1,5 +1,5 @@
 from gpuprof import units
-from gpuprof.findings.base import Fault, Rule
+from gpuprof.findings.base import Claimant, Fault, Rule
 from gpuprof.measure.claims import Claim
 from gpuprof.measure.idle import IdlePieces
 from gpuprof.measure.rank import Gpu
@@ -31,13 +31,12 @@ def _explain(gpu: Gpu, claim: Claim) -> Fault:
     return Fault(claim.ns, evidence, advice)
 
 
+_CLAIMS = Claimant(70, "between launches", _claim)
 RULE = Rule(
-    id="launch-bound",
-    priority=70,
-    claims=_claim,
-    part="between launches",
+    "launch-bound",
+    "its launches in CUDA graphs",
+    Changes(graphs=True),
+    claims=_CLAIMS,
     on_idle=_explain,
-    change=Changes(graphs=True),
-    remedy="its launches in CUDA graphs",
     unpredictable="no CUDA graph could hold these launches, and what fusing them gains is unknown",
 )

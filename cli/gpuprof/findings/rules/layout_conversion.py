@@ -13,13 +13,8 @@ def _explain(gpu: Gpu) -> Fault:
     )
     how = ": .to(memory_format=torch.channels_last) on model and inputs"
     advice = f"Keep tensors in NHWC from end to end{how if gpu.rank.index.uses_torch else ''}."
-    return Fault(
-        lost,
-        evidence,
-        advice,
-        source=gpu.locate(kernels),
-        edit=Edit(dict.fromkeys(kernels.sum_by_name(), 1)),
-    )
+    edit = Edit(savings=dict.fromkeys(kernels.sum_by_name(), 1))
+    return Fault(lost, evidence, advice, source=gpu.locate(kernels), edit=edit)
 
 
-RULE = Rule(id="layout-conversion", on_gpu=_explain, remedy="no conversions")
+RULE = Rule("layout-conversion", "no conversions", on_gpu=_explain)

@@ -23,4 +23,4 @@ def _explain(rank: Rank) -> Fault | None:
     return Fault(0, evidence, _ADVICE, source=growth.source, bytes_per_step=growth.bytes_per_step)
 
 
-RULE = Rule(id="leak", on_rank=_explain)
+RULE = Rule("leak", on_rank=_explain)

@@ -1,10 +1,6 @@
 import re
 
-from gpuprof.findings.base import (
-    Fault,
-    Rule,
-    quote_largest,
-)
+from gpuprof.findings.base import Fault, Rule, quote_largest
 from gpuprof.findings.precision import UNKNOWN_PEAKS, halve_precision, select_float32
 from gpuprof.measure.rank import Gpu
 
@@ -32,9 +28,4 @@ def _explain(gpu: Gpu) -> Fault | None:
     return halve_precision(gpu, kernels, "fp32", fault)
 
 
-RULE = Rule(
-    id="no-tensor-cores",
-    on_gpu=_explain,
-    remedy="that work in 16 bits",
-    unpredictable=UNKNOWN_PEAKS,
-)
+RULE = Rule("no-tensor-cores", "that work in 16 bits", on_gpu=_explain, unpredictable=UNKNOWN_PEAKS)

@@ -1,5 +1,5 @@
 from gpuprof import units
-from gpuprof.findings.base import Fault, Rule
+from gpuprof.findings.base import Claimant, Fault, Rule
 from gpuprof.measure.claims import Claim
 from gpuprof.measure.rank import Gpu
 from gpuprof.replay.changes import PAGEABLE_COPIES, Changes
@@ -10,7 +10,7 @@ def _explain(gpu: Gpu) -> Fault | None:
     copies = gpu.work[is_large_pageable_copy(gpu.work)]
     if not len(copies):
         return None
-    staging = gpu.idle.claims.get(RULE.part, Claim())
+    staging = gpu.idle.claims.get(_CLAIMS.part, Claim())
     lost = gpu.measure(copies, gpu.parts.kernels) + staging.ns
     size, total = float(copies.column("bytes").sum(dtype=float)), int(copies.length.sum())
     evidence = (
@@ -26,12 +26,11 @@ def _explain(gpu: Gpu) -> Fault | None:
     return Fault(lost, evidence, advice, source=gpu.locate(copies))
 
 
+_CLAIMS = Claimant(40, "staging pageable copies", lambda idle, _: idle.is_staging)
 RULE = Rule(
-    id="pageable-copies",
-    priority=40,
-    claims=lambda idle, _: idle.is_staging,
-    part="staging pageable copies",
+    "pageable-copies",
+    "no pageable copies",
+    Changes.removing(PAGEABLE_COPIES),
+    claims=_CLAIMS,
     on_gpu=_explain,
-    change=Changes.removing(PAGEABLE_COPIES),
-    remedy="no pageable copies",
 )

@@ -57,7 +57,7 @@ def _revise(faults: list[Fault], job: Conclusions) -> list[Fault]:
 
 
 RULE = Rule(
-    id="pipeline-bubble",
+    "pipeline-bubble",
     on_gpu=_explain,
     on_job=_revise,
     unpredictable="another schedule cannot be replayed",

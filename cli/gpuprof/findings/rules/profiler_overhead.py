@@ -1,9 +1,4 @@
-from gpuprof.findings.base import (
-    Fault,
-    Rule,
-    describe_places,
-    spare,
-)
+from gpuprof.findings.base import Claimant, Fault, Rule, describe_places, spare
 from gpuprof.measure.claims import Claim
 from gpuprof.measure.host_activity import Cause
 from gpuprof.measure.rank import Gpu
@@ -19,11 +14,5 @@ def _explain(gpu: Gpu, claim: Claim) -> Fault:
     return Fault(claim.ns, evidence, _ADVICE, edit=spare(claim))
 
 
-RULE = Rule(
-    id="profiler-overhead",
-    priority=0,
-    claims=lambda idle, _: idle.has_cause(Cause.PROFILER),
-    part="profiler overhead",
-    on_idle=_explain,
-    remedy="no such hold-ups",
-)
+_CLAIMS = Claimant(0, "profiler overhead", Cause.PROFILER)
+RULE = Rule("profiler-overhead", "no such hold-ups", claims=_CLAIMS, on_idle=_explain)

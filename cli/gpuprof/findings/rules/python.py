@@ -1,9 +1,4 @@
-from gpuprof.findings.base import (
-    Fault,
-    Rule,
-    describe_phases,
-    spare_host,
-)
+from gpuprof.findings.base import Fault, Rule, describe_phases, spare_host
 from gpuprof.findings.rules import slow_module
 from gpuprof.measure.host_time import MODEL_PHASES, OTHER_PHASES
 from gpuprof.measure.rank import Rank
@@ -38,4 +33,4 @@ def _explain(rank: Rank) -> Fault | None:
     )
 
 
-RULE = Rule(id="python", on_host=_explain, remedy="none of that Python")
+RULE = Rule("python", "none of that Python", on_host=_explain)

@@ -1,6 +1,6 @@
 """What is paid once is no fault. This rule only keeps the others from claiming it."""
 
-from gpuprof.findings.base import Rule
+from gpuprof.findings.base import Claimant, Rule
 from gpuprof.measure.claims import SET_UP
 from gpuprof.measure.host_activity import Cause
 from gpuprof.measure.idle import IdlePieces
@@ -20,4 +20,4 @@ def _claim(idle: IdlePieces, _gpu: Gpu) -> Mask:
     return starts_up | loads_kernel & idle.is_in_own_launch | is_beside
 
 
-RULE = Rule(id=SET_UP, priority=1, claims=_claim, part=SET_UP)
+RULE = Rule(SET_UP, claims=Claimant(1, SET_UP, _claim))

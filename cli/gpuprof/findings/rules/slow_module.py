@@ -57,5 +57,5 @@ def _explain(rank: Rank) -> Fault | None:
 
 
 RULE = Rule(
-    id="slow-module", on_host=_explain, unpredictable="how much quicker it could be is unknown"
+    "slow-module", on_host=_explain, unpredictable="how much quicker it could be is unknown"
 )

@@ -9,11 +9,8 @@ def _check(replay: Replay) -> tuple[float, str] | None:
     if not (replay.blocks and replay.sms):
         return 0, "the grid has fewer blocks than the GPU has SMs"
     # Idle SMs are no loss while the others keep DRAM busy.
-    lost = min(
-        1 - replay.blocks / replay.sms,
-        1 - (replay.dram_percent or 0) / 100,
-        measure_shrinkable(replay),
-    )
+    idle = 1 - max(replay.blocks / replay.sms, (replay.dram_percent or 0) / 100)
+    lost = min(idle, measure_shrinkable(replay))
     return lost, f"a grid of {counted(replay.blocks, 'block')} is too small for {replay.sms} SMs"
 
 

@@ -63,10 +63,10 @@ def _revise(faults: list[Fault], job: Conclusions) -> list[Fault]:
 
 
 RULE = Rule(
-    id="straggler",
+    "straggler",
+    "no straggler",
+    Changes.removing("stragglers"),
     on_job=_revise,
-    change=Changes.removing("stragglers"),
-    remedy="no straggler",
     unpredictable="another split of the stages cannot be replayed",
     is_symptom=True,
 )

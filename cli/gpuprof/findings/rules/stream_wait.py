@@ -1,4 +1,4 @@
-from gpuprof.findings.base import Fault, Rule
+from gpuprof.findings.base import Claimant, Fault, Rule
 from gpuprof.measure.claims import Claim
 from gpuprof.measure.host_activity import Cause
 from gpuprof.measure.rank import Gpu
@@ -17,11 +17,10 @@ def _explain(gpu: Gpu, claim: Claim) -> Fault:
     return Fault(claim.ns, evidence, _ADVICE, estimate=True)
 
 
+_CLAIMS = Claimant(90, "stream waits", Cause.STREAM_WAIT)
 RULE = Rule(
-    id="stream-wait",
-    priority=90,
-    claims=lambda idle, _: idle.has_cause(Cause.STREAM_WAIT),
-    part="stream waits",
+    "stream-wait",
+    claims=_CLAIMS,
     on_idle=_explain,
     unpredictable="what it waited for is not in the trace",
 )

@@ -1,8 +1,4 @@
-from gpuprof.findings.base import (
-    Fault,
-    Rule,
-    quote_largest,
-)
+from gpuprof.findings.base import Fault, Rule, quote_largest
 from gpuprof.findings.precision import UNKNOWN_PEAKS, halve_precision, select_float32
 from gpuprof.measure.rank import Gpu
 
@@ -21,4 +17,4 @@ def _explain(gpu: Gpu) -> Fault | None:
     return halve_precision(gpu, kernels, "tf32", fault)
 
 
-RULE = Rule(id="tf32", on_gpu=_explain, remedy="that work in bfloat16", unpredictable=UNKNOWN_PEAKS)
+RULE = Rule("tf32", "that work in bfloat16", on_gpu=_explain, unpredictable=UNKNOWN_PEAKS)

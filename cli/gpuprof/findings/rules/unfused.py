@@ -62,4 +62,4 @@ def _explain(gpu: Gpu) -> Fault | None:
     )
 
 
-RULE = Rule(id="unfused", on_gpu=_explain, remedy="each chain as one kernel")
+RULE = Rule("unfused", "each chain as one kernel", on_gpu=_explain)

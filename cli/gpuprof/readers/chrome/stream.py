@@ -67,7 +67,7 @@ class Faults:
     trailing_bytes: int = 0
 
     def __add__(self, later: "Faults") -> "Faults":
-        """Of one stretch of a file and the next, which alone can hold its end."""
+        """Join one stretch of a file to the next, which alone can hold the file's end."""
         lost, repaired = self.lost + later.lost, self.repaired + later.repaired
         has_holes = self.has_holes or later.has_holes
         return replace(later, lost=lost, repaired=repaired, has_holes=has_holes)

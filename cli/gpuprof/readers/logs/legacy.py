@@ -5,14 +5,7 @@ from dataclasses import dataclass
 
 from gpuprof.readers.logs import lines
 from gpuprof.readers.logs.records import Record, Records, counter, gpu_work
-from gpuprof.readers.logs.sheet import (
-    ERROR_CELL,
-    Row,
-    Sheet,
-    cells,
-    remark,
-    sheet_headed,
-)
+from gpuprof.readers.logs.sheet import ERROR_CELL, Row, Sheet, cells, remark, sheet_headed
 from gpuprof.readers.source import BadProfileError, Source
 from gpuprof.trace import names
 from gpuprof.trace.model import BLOCK, GRID, Device, Notice, Part, Trace

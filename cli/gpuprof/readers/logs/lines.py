@@ -20,7 +20,7 @@ class Line(NamedTuple):
 
 
 def read(source: Source) -> Iterator[Line]:
-    """Those that are not blank."""
+    """Yield the lines that are not blank."""
     rest = ""
     for chunk in source.text_chunks():
         first, *others = _NEWLINE.split(chunk)

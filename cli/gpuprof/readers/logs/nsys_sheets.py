@@ -39,10 +39,8 @@ _SAME_AS = {
 
 def has_header(text: str) -> bool:
     def is_in_header(unit: re.Match[str]) -> bool:
-        before, after = (
-            text[max(unit.start() - 500, 0) : unit.end()],
-            text[unit.end() : unit.end() + 500],
-        )
+        before = text[max(unit.start() - 500, 0) : unit.end()]
+        after = text[unit.end() : unit.end() + 500]
         line = re.split("[\r\n]", before)[-1] + re.split("[\r\n]", after)[0]
         return bool(_TIMED.search(line) and _ORDERED.search(line))
 

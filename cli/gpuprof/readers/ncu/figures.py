@@ -117,7 +117,7 @@ def _find_bandwidth(metrics: Metrics) -> float | None:
 def _count_flops(
     metrics: Metrics, clock: float | None, duration: float | None
 ) -> tuple[float | None, str | None, float | None]:
-    """Their number, the precision of most, and the most of those that a cycle can do."""
+    """The FLOP count, the dominant precision, and the peak FLOPs per cycle."""
     cycles = clock * duration / 1e9 if clock and duration else None
     paths: list[tuple[float, str, float | None]] = []
     for letter, (precision, width) in _PLAIN.items():

@@ -119,7 +119,7 @@ def _narrow(database: Database, first: int, last: int) -> float:
 
 
 def _note_losses(database: Database) -> Notice:
-    """Its errors, but for those about samplers, which gpuprof does not read."""
+    """List nsys's errors, except those about samplers, which gpuprof does not read."""
     said = database.rows("DIAGNOSTIC_EVENT", where="severity IN (2, 3)", severity=int, text=str)
     losses = [
         " ".join(str(text).split())[:200]

@@ -168,7 +168,7 @@ def _paging(database: Database) -> pl.DataFrame:
 
 
 def _word(column: str, index: int) -> pl.Expr:
-    """Of an object's id, which has three."""
+    """Read one of the three uint32 words of a CUPTI object id."""
     word = pl.col(column).bin.slice(4 * index, 4).bin.reinterpret(dtype=pl.UInt32)
     return pl.when(pl.col(column).bin.size() == 12).then(word)
 

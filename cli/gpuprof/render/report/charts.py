@@ -27,7 +27,7 @@ _LABEL_COLUMNS = 25
 
 
 def steps(analysis: Analysis) -> Chart | None:
-    """Of the first process, and its first GPU."""
+    """Draw the steps of the first process, on its first GPU."""
     every = as_rows(analysis.steps)
     own = [s for s in every if (s["rank"], s["pid"]) == (every[0]["rank"], every[0]["pid"])]
     if not own:

@@ -12,7 +12,7 @@ _STYLES = ("idle", "comm", "memory", "call")
 
 
 def draw_memory(found: Memory) -> list[dict[str, Any]]:
-    """Of the devices that have the most."""
+    """Draw the devices that hold the most memory."""
     charts = []
     for device in sorted(found.devices, key=lambda own: -own.peak_bytes)[:_MOST_DEVICES]:
         if not device.peak_bytes:

@@ -14,7 +14,7 @@ _STYLES = {"compute": "compute", "memory": "memory", "latency": "idle", None: "o
 
 
 def draw(roofline: Roofline) -> dict[str, Any] | None:
-    """Of the GPU of the longest row. Work without FLOPs has no place on it."""
+    """Draw the GPU of the longest row. Work without FLOPs has no place on the chart."""
     rows = [row for row in roofline.rows if row.intensity and row.flops_per_s]
     if not rows:
         return None
