@@ -93,7 +93,7 @@ def corpus(monkeypatch, tmp_path_factory):
     return SHARED / "corpus"
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture
 def perfetto_check(corpus):
     return SHARED / "tools/perfetto-check"
 

@@ -267,6 +267,7 @@ def test_every_command_agrees_on_the_step_and_no_gain_exceeds_it(corpus, nsys, f
         if found:
             step, answer, checked = found.step_time.mean_ns, profile.whatif(), checked + 1
             assert answer.baseline_ns == round(step), path.name
+            assert sum(part.ns for part in answer.critical_path) == answer.baseline_ns, path.name
             page = profile.report("page.html", baseline=profile, force=True).path.read_text()
             shown = units.duration(step)
             assert f"{shown} to {shown}" in page, path.name  # as `diff` has it

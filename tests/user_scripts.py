@@ -24,12 +24,14 @@ torch.manual_seed(0)
 net = model = Net()
 data = torch.utils.data.TensorDataset(torch.randn(32, 8), torch.randint(2, (32,)))
 """
-# An optimizer imports torch's compiler, which takes half of a short script's time.
+# An optimizer or a profiler imports torch's compiler, which takes half of a short script's time.
 NO_COMPILER = """
 if "RANK" not in os.environ and not torch.version.cuda and sys.version_info >= (3, 11):
-    torch._dynamo = sys.modules["torch._dynamo"] = types.SimpleNamespace(
-        disable=lambda function, *_, **__: function, graph_break=lambda: None
-    )
+    absent = types.SimpleNamespace(disable=lambda function, *_, **__: function, cudagraphs=False)
+    absent.graph_break, absent.config, absent.triton = bool, absent, absent
+    torch._dynamo = torch._inductor = absent
+    for name in ("_dynamo", "_inductor", "_inductor.config"):
+        sys.modules[f"torch.{name}"] = absent
 """
 TRAIN = """
 optimizer = torch.optim.SGD(net.parameters(), lr=0.1, momentum=0.9)

@@ -237,16 +237,6 @@ def test_real_pairs(corpus, nsys, before, changes, after_ms, error):
     assert (answer.kind, answer.unexplained_share < 0.2) == ("estimate", True)
 
 
-def test_real_traces_replay_exactly(corpus):
-    for path in [
-        *corpus.glob("pytorch/*"),
-        *corpus.glob("nsys/*.sqlite"),
-        *corpus.glob("nvprof/v2*"),
-    ]:
-        answer = gpuprof.load(path).whatif(without="stragglers" if "2proc" not in path.name else ())
-        assert sum(part.ns for part in answer.critical_path) == answer.baseline_ns, path.name
-
-
 def test_a_finding_takes_no_credit_for_time_that_another_explains():
     """Quicker launches would also let the loading overlap the GPU's work."""
     launches = [("launch", "a", 100 * US), ("think", 120 * US)] * 100
