@@ -63,8 +63,8 @@ def test_every_pytorch_traces_kernels_are_known_and_its_steps_are_what_is_analys
     [
         ("corpus/steps/lm-no-ranges.nsys-rep", 191.9, 0.97),
         ("corpus/steps/lm-sibling-ranges.nsys-rep", 229.8, 0.89),
-        ("corpus/steps/mlp-print.nsys-rep", 45.0, 0.95),
-        ("corpus/steps/mlp-no-print.nsys-rep", 44.6, 0.96),
+        ("corpus/steps/mlp-print.nsys-rep", 45.0, 0.96),
+        ("corpus/steps/mlp-no-print.nsys-rep", 44.6, 0.97),
         ("corpus/steps/decode-first-call.json.gz", 3.5, 0.15),
         ("corpus/steps/switch-first-call.json.gz", 6.5, 0.78),
         ("corpus/pytorch/llama-decode-item.json.gz", 7.65, 0.88),
@@ -79,6 +79,13 @@ def test_the_steady_step_of_a_trace_without_markers(corpus, nsys, name, step_ms,
     assert found.step_time.mean_ns / MS == pytest.approx(step_ms, rel=0.015)
     assert found.budget[0].share_of("compute") == pytest.approx(computing, abs=0.01)
     assert not {"host-work", "allocation"} & {finding.id for finding in found.findings}
+
+
+def test_a_real_optimizer_of_small_kernels_leads_the_findings(corpus, nsys):
+    found = gpuprof.load(corpus / "steps/lm-sibling-ranges.nsys-rep").analyze()
+    assert "`optimizer`" in found.findings[0].evidence
+    optimizer = next(row for row in found.phases if row.name == "optimizer")
+    assert optimizer.calls == found.step_time.count
 
 
 def test_a_layer_that_repeats_in_one_real_pass_is_no_step(corpus, nsys):

@@ -53,7 +53,7 @@ def test_what_precedes_the_steps_gets_one_line_and_no_finding():
     assert (found.findings, found.budget[0].outside_ns) == ([], 500 * MS)
     assert found.devices[0].span_ns == 540 * MS
     assert found.set_up_ns == 500 * MS
-    assert "500.0 ms. It is paid once" in str(found)
+    assert "500.0 ms, in which the GPU worked for" in str(found)
 
 
 def test_selecting_every_step_changes_no_finding():
@@ -259,4 +259,4 @@ def test_an_operators_slow_first_call_is_set_up():
     calls += [span((62 + n) * MS, (62 + n) * MS + 1000, "aten::bmm", "op") for n in range(5)]
     found = analyse(*calls, *compute(0, 1), *compute(61 * MS, 9))
     assert (found.findings, found.set_up_ns) == ([], 60 * MS)
-    assert "100% of the time, set-up aside" in found.verdict
+    assert "100% of the time, leaving out the 86% that is set-up" in found.verdict

@@ -1,3 +1,5 @@
+import pytest
+
 from builders import call, kernel, launched, make_trace, span
 from gpuprof.api.profiles import Profile
 
@@ -151,3 +153,74 @@ def test_a_rank_whose_capture_began_late_is_no_straggler():
     found = job.analyze()
     assert (found.straggler, found.set_up_ns, found.step_time.mean_ns) == (None, 8 * MS, 12 * MS)
     assert job.whatif(faster={"^k": 2}).baseline_ns == 12 * MS
+
+
+UPDATE = ["multi_tensor_apply_kernel"] * 2
+FORWARD = ["embedding", *["gemm", "layer_norm", "gelu"] * 4, "softmax"]
+TRAINING = [*FORWARD, *["gemm", "gemm", "gelu"] * 4, *UPDATE]
+
+
+def test_a_wait_in_every_tenth_step_does_not_make_ten_steps_one():
+    events = launch_all(*[TRAINING] * 45, gap=MS)
+    step = (len(TRAINING) + 1) * MS
+    for end in range(10 * step, 45 * step, 10 * step):
+        events += [call(end - MS + n, end - MS + n + 1, "cudaStreamSynchronize") for n in (1, 3)]
+    assert analyse(*events).step_time.mean_ns == pytest.approx(step, rel=0.001)
+
+
+def test_evaluation_and_micro_batches_end_no_step():
+    events = launch_all(*([TRAINING] * 10 + [FORWARD] * 8) * 3, *[TRAINING] * 10, gap=MS)
+    starts = [row["start"] for _, row in events if row["name"] == "embedding"]
+    found = analyse(*events, *(call(at - 9, at - 8, "cudaStreamSynchronize") for at in starts))
+    assert len(found.steps) in (39, 40)
+    assert found.step_time.median_ns == (len(TRAINING) + 1) * MS
+    micro_batches = [TRAINING[: -len(UPDATE)]] * 3 + [TRAINING]
+    assert analyse(*launch_all(*micro_batches * 2, gap=MS)).steps == []
+
+
+def test_a_long_evaluation_after_training_is_told_of_and_is_in_no_step():
+    training = launch_all(*[TRAINING] * 20, gap=MS)
+    found = analyse(*training, *launch_all(*[FORWARD] * 15, start=580 * MS, gap=50 * MS))
+    assert found.step_time.max_ns == (len(TRAINING) + 1) * MS
+    assert found.budget[0].after_busy_ns == 15 * len(FORWARD) * MS
+    assert any("such as evaluation" in warning for warning in found.warnings)
+
+
+def test_a_loop_without_waits_has_steps_although_a_product_ran_before_it():
+    assert len(analyse(*launch_all(["gemm"], *[FORWARD] * 10)).steps) == 10
+
+
+@pytest.mark.parametrize(
+    ("name", "slow", "steady"),
+    [("data", 4, 10), ("data", 1, 9), ("save_checkpoint", 1, 10), ("warm up", 4, 6)],
+)
+def test_slow_first_steps_are_not_set_up_if_their_cause_recurs(name, slow, steady):
+    events, now = [], 0
+    for number in range(10):
+        pause = 50 * MS * (number < slow) + 1
+        events += [span(now, now + pause + MS, f"ProfilerStep#{number}", "step")]
+        events += [
+            span(now, now + pause, name),
+            *launched(now + pause, now + pause, now + pause + MS),
+        ]
+        now += pause + MS
+    assert analyse(*events).step_time.count == steady
+
+
+@pytest.mark.parametrize(("grid_varies", "steady"), [(True, 8), (False, 5)])
+def test_long_first_batches_are_steady_but_cold_kernels_are_not(grid_varies, steady):
+    events, now = [], 0
+    for number, ms in enumerate([19, 16, 15, 10, 10, 10, 10, 10]):
+        events += [span(now, now + ms * MS, f"ProfilerStep#{number}", "step")]
+        events += launched(now, now, now := now + ms * MS, grid_x=ms if grid_varies else 10)
+    assert analyse(*events).step_time.count == steady
+
+
+def test_an_optimizer_of_small_kernels_is_a_finding_without_shapes():
+    small = ["at::native::vectorized_elementwise_kernel"] * 8
+    events = launch_all(*[[*FORWARD[:5], *small]] * 6)
+    events += [span((13 * n + 5) * MS, (13 * n + 12) * MS + 500, "optimizer") for n in range(6)]
+    found = analyse(*events)
+    assert [(row.name, row.calls) for row in found.phases] == [("optimizer", found.step_time.count)]
+    assert (found.findings[0].id, found.findings[0].per_step_ns) == ("unfused", 8 * MS)
+    assert "fused=True" in found.findings[0].advice

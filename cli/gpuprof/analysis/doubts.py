@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from gpuprof import units
 from gpuprof.measure.host_activity import Cause
 from gpuprof.measure.scale import LARGE_SHARE
 from gpuprof.roofline.result import doubt_mfu
@@ -15,6 +16,11 @@ def list_doubts(job: Conclusions) -> Iterator[str]:
         yield (
             "Most of the GPU's work lies outside the steps, and was not analysed. If these are not "
             f"the true steps, name the range that is one with {spell('--step-marker')}."
+        )
+    elif later := next((row for row in job[budget.SECTION] if row.leaves_out_a_phase), None):
+        yield (
+            f"After the last step come {units.duration(later.after_ns)} with GPU work of another "
+            "kind, such as evaluation, which was not analysed. Profile that part by itself."
         )
     yield from doubt_stages(job[steps.STAGES])
     yield from _doubt_ranks(job)

@@ -38,8 +38,8 @@ def _judge(job: Conclusions) -> str:
     share = _find_share(rows, COMPUTE)
     computes = "the GPU computes" if len(rows) == 1 else "the GPUs compute"
     text = f"{computes} for {_state_share(share)} of the time"
-    if sum(row.add(budget.IDLE_IN_SET_UP) for row in rows) > total / 100:
-        text += ", set-up aside"
+    if (set_up := sum(row.add(budget.IDLE_IN_SET_UP) for row in rows)) > total / 100:
+        text += f", leaving out the {set_up / total:.0%} that is set-up"
     if any(row.misses_most_work for row in rows):
         text = f"In the steps, which hold less than half of the GPU's work, {text}."
     elif (outside := sum(row.outside_ns for row in rows if not row.steps)) > total:

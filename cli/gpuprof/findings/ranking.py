@@ -6,6 +6,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import msgspec
+
 from gpuprof.findings.base import Fault, Finding
 from gpuprof.findings.gains import SAMPLES, Forecaster, is_replayable
 from gpuprof.findings.rules import RULES
@@ -86,9 +88,17 @@ def _put_symptoms_first(findings: list[Finding]) -> list[Finding]:
     """A symptom goes before its cause, which is as large but for noise."""
     symptoms = {rule.id for rule in RULES if rule.is_symptom}
     for symptom in [finding for finding in findings if finding.id in symptoms]:
-        most = _ALIKE * symptom.lost_ns
-        is_cause = [f.rank == symptom.rank and 0 < f.lost_ns < most for f in findings]
-        findings.insert(is_cause.index(True), findings.pop(findings.index(symptom)))
+        nearby = [f for f in findings if f.rank == symptom.rank]
+        nearby = [f for f in nearby if 0 < f.lost_ns < _ALIKE * symptom.lost_ns]
+        place, advice = findings.index(nearby[0]), symptom.advice
+        for cause in reversed(nearby):
+            if cause is not symptom and _ALIKE * cause.lost_ns > symptom.lost_ns:
+                advice = (
+                    f"Start with `{cause.id}` on that rank: its gain and this are one. "
+                    f"{symptom.advice}"
+                )
+        findings.remove(symptom)
+        findings.insert(place, msgspec.structs.replace(symptom, advice=advice))
     return findings
 
 

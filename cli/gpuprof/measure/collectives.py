@@ -6,9 +6,8 @@ import polars as pl
 
 from gpuprof.trace import classify, families
 from gpuprof.trace.arrays import NONE, look_up, np, to_series
-from gpuprof.trace.events import Events
+from gpuprof.trace.events import Events, drop_unclosed
 from gpuprof.trace.index import Index
-from gpuprof.trace.markers import drop_unclosed
 from gpuprof.trace.model import Trace
 from gpuprof.trace.spelling import base_name
 from gpuprof.trace.tracks import Layer

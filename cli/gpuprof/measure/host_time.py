@@ -9,11 +9,10 @@ from gpuprof.protocol.notes import HELD_UP, IN_PYTHON
 from gpuprof.trace import classify
 from gpuprof.trace.arrays import NONE, Ints, Mask, look_up, np, split_by, sum_by
 from gpuprof.trace.classify import stem
-from gpuprof.trace.events import Events
+from gpuprof.trace.events import Events, drop_unclosed
 from gpuprof.trace.index import Index
 from gpuprof.trace.intervals import Union
 from gpuprof.trace.lines import Lines, Source
-from gpuprof.trace.markers import drop_unclosed
 from gpuprof.trace.phases import find_pauses, find_phases, holds_a_step
 from gpuprof.trace.tracks import Layer
 

@@ -4,9 +4,8 @@ from gpuprof.measure.folding import fold_names
 from gpuprof.trace import intervals
 from gpuprof.trace.arrays import NONE, Ints, np, split_by, sum_by
 from gpuprof.trace.backward import BackwardCosts
-from gpuprof.trace.events import Events
+from gpuprof.trace.events import Events, drop_unclosed
 from gpuprof.trace.index import Index
-from gpuprof.trace.markers import drop_unclosed
 from gpuprof.trace.names import renamed
 from gpuprof.trace.tracks import Moments
 

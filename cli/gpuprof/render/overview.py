@@ -9,6 +9,7 @@ from gpuprof.analysis.analyze import Analysis
 from gpuprof.measure.host_activity import Cause
 from gpuprof.measure.scale import LARGE_SHARE, Scale
 from gpuprof.roofline.result import state_mfu
+from gpuprof.sections.budget import IDLE_IN_SET_UP, Budget
 from gpuprof.sections.slow_steps import SlowStep
 from gpuprof.sections.steps import Stage
 from gpuprof.sections.work import Copies
@@ -34,18 +35,29 @@ def _describe_steps(analysis: Analysis) -> str:
         return ""
     mean, least, most = map(units.duration, (times.mean_ns, times.min_ns, times.max_ns))
     name, ranks = analysis.steps[0].name, len(analysis.ranks)
-    origin = "repeats of the launches" if name == REPEAT else f"of {quote(stem(name))}"
+    spread = f"{times.count} of {quote(stem(name))}"
+    if name == REPEAT:
+        spread = f"{counted(times.count, 'repeat')} of the launches"
     if times.count == 1:
-        return f"{mean} (1 {origin})"
-    spread = f"{times.count} {origin}" + (f" on {ranks} ranks" if ranks > 1 else "")
+        return f"{mean} ({spread})"
+    if ranks > 1:
+        spread += f" on {ranks} ranks"
+    elif (processes := len({step.pid for step in analysis.steps})) > 1:
+        spread += f" in {processes} processes"
     spread += f", from {least} to {most}"
     if abs(times.mean_ns - times.median_ns) > LARGE_SHARE * times.median_ns:
         spread += f", median {units.duration(times.median_ns)}"
     text = f"{mean} on average{' on the slowest rank' if ranks > 1 else ''} ({spread})"
     odd = [f"step {s.index}" + (f" of rank {s.rank}" if ranks > 1 else "") for s in times.outliers]
+    odd = list(dict.fromkeys(odd))  # a rank may have several processes
     if len(odd) > max(times.count / 4, 3):
         return f"{text}; they are uneven, with {len(odd)} far from the median"
     return text + (f"; outliers: {first_few(odd)}" if odd else "")
+
+
+def _describe_work(busy_ns: int, budget: Budget) -> str:
+    is_notable = busy_ns > SMALL_SHARE * budget.total_ns
+    return f", in which the GPU worked for {units.duration(busy_ns)}" if is_notable else ""
 
 
 def _describe_set_up(analysis: Analysis) -> str:
@@ -56,16 +68,21 @@ def _describe_set_up(analysis: Analysis) -> str:
         return ""
     times = first_few([units.duration(step.duration_ns) for step in first])
     steps = f", with {counted(len(first), 'first step')} ({times})" if first else ""
-    return f"{units.duration(budget.set_up_ns)}{steps}. It is paid once, and is in no finding"
+    text = (
+        f"{units.duration(budget.set_up_ns)}{steps}{_describe_work(budget.set_up_busy_ns, budget)}"
+    )
+    if (inside := budget.add(IDLE_IN_SET_UP)) > SMALL_SHARE * budget.total_ns:
+        text += f"; {units.duration(inside)} of it lies in the analysed time"
+    return f"{text}. It is taken to be paid once, and is in no finding"
 
 
 def _describe_outside(analysis: Analysis) -> str:
     budget = max(analysis.budget, key=lambda row: row.after_ns)
     if budget.after_ns <= SMALL_SHARE * budget.total_ns:
         return ""
-    return f"{units.duration(budget.after_ns)} after " + (
-        "the steps" if budget.steps else "the GPU's work"
-    )
+    what = "the steps" if budget.steps else "the GPU's work"
+    work = _describe_work(budget.after_busy_ns, budget)
+    return f"{units.duration(budget.after_ns)} after {what}{work}"
 
 
 def _describe_slow_steps(analysis: Analysis) -> str:

@@ -98,7 +98,8 @@ def _tabulate_scenarios(answer: Prediction) -> Table:
         Column("kind", "Kind"),
         Column("limit", "Limited next by", spare=1),
     ]
-    notes = ["A bound is the best that could come of it."]
+    has_bounds = any(own.kind == "bound" for own in answer.scenarios)
+    notes = ["A bound is the best that could come of it."] if has_bounds else []
     if not all(own.checked for own in answer.scenarios):
         notes.append("* Never checked against a pair of real GPU runs.")
-    return Table("The usual changes", columns, rows, [" ".join(notes)])
+    return Table("The usual changes", columns, rows, [" ".join(notes)] if notes else [])

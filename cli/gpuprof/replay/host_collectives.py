@@ -3,9 +3,9 @@
 from gpuprof.replay.graph import LONG_NS, Builder, Kind
 from gpuprof.trace import classify
 from gpuprof.trace.arrays import UNKNOWN, Ints, look_up, np
+from gpuprof.trace.events import drop_unclosed
 from gpuprof.trace.index import Index
 from gpuprof.trace.intervals import Union
-from gpuprof.trace.markers import drop_unclosed
 
 _WAKING_NS = 1_000_000  # at most, for a thread to take up the next one
 

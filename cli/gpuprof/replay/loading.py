@@ -4,10 +4,9 @@ from dataclasses import dataclass, replace
 
 from gpuprof.trace import phases
 from gpuprof.trace.arrays import Ints, np
-from gpuprof.trace.events import Events
+from gpuprof.trace.events import Events, drop_unclosed
 from gpuprof.trace.index import Index
 from gpuprof.trace.intervals import Union
-from gpuprof.trace.markers import drop_unclosed
 
 _REGULAR = 0.7  # of the long waits come equally far apart, if workers set the pace
 

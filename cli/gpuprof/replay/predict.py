@@ -15,9 +15,11 @@ from gpuprof.replay import path as paths
 from gpuprof.replay.changes import Certainty, Changes, Speedup
 from gpuprof.replay.doubts import doubt
 from gpuprof.replay.graph import Kind
+from gpuprof.replay.program import Program
 from gpuprof.replay.replayer import Replayed, Replayer
 from gpuprof.replay.sample import Sample
 from gpuprof.trace.arrays import np
+from gpuprof.trace.classify import KERNEL_LAUNCH
 from gpuprof.wording import spell
 
 MOST_EVENTS = 150_000  # calls and GPU work that are replayed, of a trace that has steps
@@ -152,7 +154,7 @@ def _rank_scenarios(job: Replayer) -> list[Scenario]:
         usual.append(Changes(workers=_USUAL_WORKERS))
     if job.has(Kind.KERNEL):
         usual.append(TWICE_AS_FAST)
-    if job.can_capture(Changes()):
+    if job.can_capture(Changes()) and not all(_runs_graphs(program) for program in job.programs):
         usual.append(Changes(graphs=True))
     scenarios = [
         Scenario(
@@ -166,3 +168,8 @@ def _rank_scenarios(job: Replayer) -> list[Scenario]:
         for outcome in map(job.replay, usual)
     ]
     return sorted(scenarios, key=lambda scenario: scenario.predicted_ns)
+
+
+def _runs_graphs(program: Program) -> bool:
+    calls = program.index.calls
+    return bool(calls[calls.matches(KERNEL_LAUNCH)].matches("GraphLaunch").all())

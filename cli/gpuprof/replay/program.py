@@ -16,8 +16,8 @@ from gpuprof.replay.streams import Streams
 from gpuprof.replay.waits import link_waits
 from gpuprof.trace import classify
 from gpuprof.trace.arrays import NONE, Ints, Mask, np, sum_by
+from gpuprof.trace.events import drop_unclosed
 from gpuprof.trace.index import Index
-from gpuprof.trace.markers import drop_unclosed
 from gpuprof.trace.tracks import Moments
 
 _ONE_LAUNCH_NS = 1_000_000  # a host that takes longer between two launches has other work

@@ -6,11 +6,13 @@ from collections.abc import Iterator
 import msgspec
 from msgspec.structs import replace
 
-from gpuprof.measure.breakdown import TITLES
+from gpuprof.measure.breakdown import COMPUTE, TITLES
 from gpuprof.measure.claims import SET_UP, Claim
 from gpuprof.measure.host_activity import Cause
 from gpuprof.measure.rank import Gpu, Rank
+from gpuprof.measure.scale import LARGE_SHARE
 from gpuprof.sections.base import PACE, Conclusions, Section, add_up, derive, sort_by_rank
+from gpuprof.trace.arrays import np
 from gpuprof.trace.names import REPEAT
 
 UNEXPLAINED, LOST_RECORDS, IDLE_IN_SET_UP = "unexplained", "lost records", f"idle: {SET_UP}"
@@ -32,6 +34,13 @@ class Budget(msgspec.Struct, frozen=True):
     set_up_ns: int = 0  # before the analysed time, and what is paid once within it
     after_ns: int = 0  # that follows the analysed time
     misses_most_work: bool = False  # which lies outside the ranges that were taken for steps
+    set_up_busy_ns: int = 0  # the GPU's work before the analysed time,
+    after_busy_ns: int = 0  # and after it
+
+    @property
+    def leaves_out_a_phase(self) -> bool:
+        is_long = self.after_ns > self.total_ns / 2
+        return is_long and self.after_busy_ns > LARGE_SHARE * self.add(COMPUTE)
 
     def add(self, *names: str) -> int:
         return sum(part.ns for part in self.parts if part.name in names)
@@ -48,7 +57,10 @@ def _observe(rank: Rank) -> Iterator[Budget]:
         set_up = before + gpu.idle.claims.get(SET_UP, Claim()).ns
         misses = is_marked and busy.total > 2 * int(busy.within(every.start, every.end).sum())
         figures = gpu.analysed_ns, gpu.scale.steps, before + after, _list_parts(_split(gpu))
-        yield Budget(rank.number, gpu.device, *figures, set_up, after, misses)
+        outside = busy.within(
+            np.array([gpu.start - before, gpu.end]), np.array([gpu.start, gpu.end + after])
+        )
+        yield Budget(rank.number, gpu.device, *figures, set_up, after, misses, *outside.tolist())
     if rank.trace.replays and rank.trace.extent is None:
         total = int(rank.trace.totals["total_ns"].sum())
         yield Budget(rank.number, None, total, 0, 0, _list_parts(Counter(kernels=total)))
@@ -75,7 +87,15 @@ def _list_parts(times: Counter[str]) -> list[Portion]:
 
 def _conclude(rows: list[Budget], job: Conclusions) -> list[Budget]:
     """A rank's wait for the others' captures to begin is set-up, and no part of its steps."""
-    sums = ("total_ns", "steps", "outside_ns", "set_up_ns", "after_ns")
+    sums = (
+        "total_ns",
+        "steps",
+        "outside_ns",
+        "set_up_ns",
+        "after_ns",
+        "set_up_busy_ns",
+        "after_busy_ns",
+    )
     budgets, times = [], {(row.rank, row.device): Counter[str]() for row in rows}
     for row in rows:
         times[row.rank, row.device].update({part.name: part.ns for part in row.parts})

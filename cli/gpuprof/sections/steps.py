@@ -91,7 +91,8 @@ def _measure_time(job: Conclusions) -> StepTime | None:
     if (mean := job[PACE].step_ns) is None:
         return None
     steady, odd = [step for step in job[SECTION] if step.steady], []
-    durations = np.array([step.duration_ns for step in steady])
+    skews = job[PACE].skews
+    durations = np.array([s.duration_ns - (0 if s.index else skews[s.rank]) for s in steady])
     for kind in dict.fromkeys(step.kind for step in steady):
         alike = [step for step in steady if step.kind == kind]
         odd += [alike[row] for row in find_outliers(np.array([s.duration_ns for s in alike]))]

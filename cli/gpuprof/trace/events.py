@@ -242,3 +242,8 @@ class Work(Events):
 
     def has_direction(self, direction: str) -> Mask:
         return np.asarray(self.series("direction").eq_missing(direction).to_numpy())
+
+
+def drop_unclosed(spans: Events) -> Events:
+    unclosed = spans.table.frame["unclosed"]
+    return spans[~to_array(unclosed, 0)[spans.rows]] if unclosed.any() else spans

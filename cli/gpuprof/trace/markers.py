@@ -7,17 +7,18 @@ import polars as pl
 
 from gpuprof.errors import GpuprofError
 from gpuprof.trace import classify, intervals
-from gpuprof.trace.arrays import Ints, Mask, np, split_by, to_array
+from gpuprof.trace.arrays import Ints, Mask, np, split_by
 from gpuprof.trace.classify import stem
-from gpuprof.trace.events import Events
+from gpuprof.trace.events import Events, drop_unclosed
+from gpuprof.trace.families import OPTIMIZER_KERNELS
 from gpuprof.trace.index import Index
-from gpuprof.trace.repeats import find_repeats
+from gpuprof.trace.repeats import LONGEST_TURN, find_repeats
 from gpuprof.trace.tracks import Layer, Moments
 from gpuprof.wording import spell
 
 _LEAST_SHARE = 0.25  # of the work, for a range to be a step, unless it is named like one
 _WHOLE_SHARE = 0.8  # of the launches from its first start to its last end; less is a part of a step
-_LONGEST_TURN, _UNLIKE = 4, 1.5  # optimizers that take turns, and the ratio of their updates' times
+_UNLIKE = 1.5  # the ratio between the updates' times of optimizers that take turns
 _ROUNDING_NS = 2000
 _STEP_WORD = re.compile("step|iter|batch|frame|request", re.IGNORECASE)
 
@@ -34,12 +35,11 @@ def find_markers(index: Index, marker: str | None = None, *, may_guess: bool = T
 
 def trim_ends(spans: Events) -> Ints:
     """Ends that are a moment early, since rounding can make neighbours overlap."""
-    return spans.end - np.minimum(spans.length // 100, _ROUNDING_NS)
+    return spans.end - measure_rounding(spans.length)
 
 
-def drop_unclosed(spans: Events) -> Events:
-    unclosed = spans.table.frame["unclosed"]
-    return spans[~to_array(unclosed, 0)[spans.rows]] if unclosed.any() else spans
+def measure_rounding(length: Ints) -> Ints:
+    return np.minimum(length // 100, _ROUNDING_NS)
 
 
 def match_name(spans: Events, name: str) -> Mask:
@@ -89,7 +89,10 @@ def _check_by_launches(index: Index, ranges: Events) -> Events:
     held = np.unique(positions[ranges.on_threads.covers(threads, work.launch_start[positions])])
     among = (work.launch_start >= ranges.start.min()) & (work.launch_start < ranges.end.max())
     is_part = len(held) < _WHOLE_SHARE * among.sum()
-    is_layer = len(ranges) >= 3 * len(repeats)
+    updates = work[work.matches(OPTIMIZER_KERNELS)]
+    updating = Moments(updates.process, updates.launch_start)
+    has_update = updating.count_within(ranges.process, ranges.start, ranges.end) > 0
+    is_layer = len(ranges) >= 3 * len(repeats) and not has_update.all()
     return repeats if len(repeats) and (is_part or is_layer) else ranges
 
 
@@ -167,7 +170,7 @@ def _count_turns(index: Index, updates: Events) -> int:
         (launched if launched.any() else updates.length)[1:],
         later.count_starts_of(index.spans("op")),
     )
-    for turns in range(2, min(_LONGEST_TURN, len(later) // 2) + 1):
+    for turns in range(2, min(LONGEST_TURN, len(later) // 2) + 1):
         for size, ratio in zip(sizes, (_UNLIKE, 1), strict=True):
             each = [size[first::turns] for first in range(turns)]
             if max(turn.min() for turn in each) > ratio * min(turn.max() for turn in each):

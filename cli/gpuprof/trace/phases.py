@@ -3,9 +3,9 @@
 from gpuprof.protocol.labels import BACKWARD, FORWARD, PAUSES
 from gpuprof.trace import classify
 from gpuprof.trace.arrays import Ints, Mask, np, split_by
-from gpuprof.trace.events import Events
+from gpuprof.trace.events import Events, drop_unclosed
 from gpuprof.trace.index import Index
-from gpuprof.trace.markers import drop_unclosed
+from gpuprof.trace.markers import measure_rounding
 from gpuprof.trace.tracks import Moments
 
 
@@ -43,9 +43,11 @@ def find_pauses(index: Index) -> Events:
 
 def holds_a_step(ranges: Events, steps: Events) -> Mask:
     """A step's own marker, or an epoch, says nothing about where in a step the host is."""
+    start, end = steps.column("host_start"), steps.column("host_end")
+    last_moments = end - 1 - measure_rounding(end - start)
     has_start, has_end = (
         Moments(steps.thread, time).count_within(ranges.thread, ranges.start, ranges.end) > 0
-        for time in (steps.column("host_start"), steps.column("host_end") - 1)
+        for time in (start, last_moments)
     )
     return has_start & has_end
 

@@ -15,16 +15,18 @@ from itertools import pairwise
 import polars as pl
 
 from gpuprof.trace import families
-from gpuprof.trace.arrays import NONE, Ints, np, split_by
-from gpuprof.trace.events import Events, Work, number_rows
+from gpuprof.trace.arrays import NONE, Ints, Mask, np, split_by
+from gpuprof.trace.events import Events, Work, drop_unclosed, number_rows
 from gpuprof.trace.index import Index
 from gpuprof.trace.model import SPANS, from_rows
 from gpuprof.trace.names import REPEAT
+from gpuprof.trace.set_up import NOTICEABLE
 from gpuprof.trace.spelling import base_name
 
 # Tokens. Those from _KERNEL up are a family, or the name of a kernel that has none.
 _BOUNDARY, _OPTIMIZER, _GRAPH, _KERNEL = range(4)  # a boundary is a wait, or a copy over the bus
 _FEWEST = 3
+LONGEST_TURN = 4  # of optimizers that take turns
 _ANCHOR_LENGTHS = (1, 2, 4, 8, 16, 32)
 _SEARCHED_TOKENS = 1 << 18
 _LONGEST_LAYER = 128  # launches
@@ -56,7 +58,10 @@ def find_repeats(index: Index) -> Events:
         end = np.maximum.accumulate(np.maximum(launches.end, launches.start + 1))
         lead = int(np.median(launches.start[borders[1:-1]] - end[borders[1:-1] - 1]))
         earliest = end[borders[0] - 1] if borders[0] else (index.trace.extent or (0, 0))[0]
-        times = [max(int(launches.start[borders[0]]) - lead, int(earliest)), *end[borders[1:] - 1]]
+        wanted = int(launches.start[borders[0]]) - lead
+        times = [max(wanted, int(earliest)), *_close_spans(index, launches, borders[1:], end)]
+        if times[0] - wanted > NOTICEABLE * (times[-1] - times[-2]) and len(times) > _FEWEST:
+            del times[0]  # it lacks what the others do before their first launch
         threads = {number: ids for ids, number in index.threads.ids.items()}
         home = int(index.find_home(launches.thread[:1])[0])
         place = {"pid": work.series("pid")[0], "tid": threads[home][1] if home != NONE else None}
@@ -65,6 +70,19 @@ def find_repeats(index: Index) -> Events:
             for first, last in pairwise(times)
         ]
     return index.wrap(from_rows(SPANS, rows))
+
+
+def _close_spans(index: Index, launches: _Launches, borders: Ints, end: Ints) -> Ints:
+    """A step ends with the operators and ranges around its last launch that launch no more."""
+    spans, times = drop_unclosed(index.spans("op", "module", "range")), end[borders - 1]
+    spans = spans[np.isin(spans.thread, launches.thread)]
+    step = np.searchsorted(times, spans.end) - 1
+    # Nothing follows the last step, so it gets as long as the others have.
+    following = np.append(launches.start, np.iinfo(np.int64).max)[borders]
+    following[-1] = min(following[-1], times[-1] + (following - times)[:-1].max(initial=0))
+    closes = (step != NONE) & (spans.start < times[step]) & (spans.end <= following[step])
+    np.maximum.at(times, step[closes], spans.end[closes])
+    return times
 
 
 def _list_launches(index: Index, work: Work) -> _Launches:
@@ -113,14 +131,41 @@ def _find_borders(launches: _Launches) -> Ints | None:
         return None
 
     borders = _align(launches, _skip_warm_up(chosen))
+    if is_training := _OPTIMIZER in tokens[borders[0] : borders[-1]]:
+        borders = _end_at_updates(tokens, borders)
+    if len(borders) <= _FEWEST:
+        return None
     counts = _count_tokens(tokens, borders[-9:])
-    if np.median(np.abs(np.diff(counts, axis=0)).sum(axis=1)) > 2 * _DRIFT * counts[-1].sum():
+    drift = np.median(np.abs(np.diff(counts, axis=0)).sum(axis=1))
+    if drift > 2 * _DRIFT * counts[-1].sum() and not (
+        is_training and not np.ptp(counts[:, _OPTIMIZER])
+    ):
         return None
     running = np.append(0, np.cumsum(launches.kernel_ns))
     inside, later = running[borders[-1]] - running[borders[0]], running[-1] - running[borders[-1]]
-    covers = inside >= _LEAST_SHARE * running[-1] and later <= inside / 2
+    covers = inside >= _LEAST_SHARE * running[-1] and (is_training or later <= inside / 2)
     is_one_kernel = counts[-1].sum() == 1 and not counts[-1, _GRAPH]
-    return borders if covers and len(borders) > _FEWEST and not is_one_kernel else None
+    return borders if covers and not is_one_kernel else None
+
+
+def _end_at_updates(tokens: Ints, borders: Ints) -> Ints:
+    """In training, a repeat without an update is a micro-batch or evaluation, and ends no step.
+
+    One with several is that many steps if their number varies, or if it is an epoch: one with too
+    many for optimizers that take turns, and with a wait or an upload for each.
+    """
+    updates = np.flatnonzero(tokens == _OPTIMIZER)
+    borders = borders[np.append(True, np.diff(np.searchsorted(updates, borders)) > 0)]
+    passes = np.cumsum(_has_family(tokens, *families.MATRIX_WORK))[updates]
+    lasts = updates[np.diff(passes, append=NONE) != 0]
+    done = np.searchsorted(lasts, borders)
+    counts, has_inputs = np.diff(done), np.diff(np.cumsum(tokens == _BOUNDARY)[lasts]).all()
+    if not counts.all() or not (
+        counts.min() == 1 < counts.max() or (counts.min() > LONGEST_TURN and has_inputs)
+    ):
+        return np.asarray(borders)
+    ends = (lasts + (borders[1:] - lasts[done[1:] - 1]).min()).clip(None, len(tokens))
+    return ends if done[0] else np.append(borders[0], ends)
 
 
 def _skip_warm_up(anchors: Ints) -> Ints:
@@ -140,8 +185,21 @@ def _align(launches: _Launches, anchors: Ints) -> Ints:
     anchors = np.append(anchors, anchors[-1] + period * np.arange(1, whole + 1))
     # A few launches after the last step may match by chance. The host pauses at the true border.
     shifts = rest - np.arange(min(period // 8, 4) + 1)
+    last = tokens[anchors[-1] + rest - period : anchors[-1] + rest]
+    if len(updates := np.flatnonzero(last == _OPTIMIZER)):
+        # Evaluation begins as a step does, so what matches may go on past the last update.
+        since = last[updates[-1] + 1 :]
+        if (is_matrix := _has_family(since, *families.MATRIX_WORK)).any():
+            shifts = rest - len(since) + np.arange(is_matrix.argmax() + 1)
+            is_own = np.cumprod(np.append(True, since[: is_matrix.argmax()] == _BOUNDARY)) > 0
+            shifts = shifts[is_own] if is_own[1:].any() else shifts
     pauses = np.append(launches.start[1:] - launches.end[:-1], 0)
-    borders = anchors + shifts[np.median(pauses[anchors[1:-1, None] + shifts - 1], axis=0).argmax()]
+    usual, final = (
+        np.median(pauses[anchors[1:-1, None] + shifts - 1], axis=0),
+        pauses[anchors[-1] + shifts - 1],
+    )
+    is_after_loop = final > launches.start[anchors[-2]] - launches.start[anchors[-3]]
+    borders = anchors + shifts[(usual + final * is_after_loop).argmax()]
     borders = borders[borders >= 0]
     first = np.array([max(borders[0] - period, 0), *borders[:2]])
     is_step = np.abs(np.diff(_count_tokens(tokens, first), axis=0)).sum() <= _DRIFT * period
@@ -186,7 +244,8 @@ def _list_anchors(launches: _Launches) -> Iterator[Ints]:
             pl.col("even") >= _FEWEST - 1, pl.col("even") > pl.col("gaps") / 2, pl.col("ns") > 0
         )
         .filter(pl.col("ns") >= _NEARLY_ALL * pl.col("ns").max())
-        .sort("period", "even", "length", "first", descending=[True, True, False, False])
+        .with_columns(uneven=pl.col("gaps") - pl.col("even"))
+        .sort(-pl.col("period"), "uneven", -pl.col("even").cast(pl.Int64), "length", "first")
         .unique("period", keep="first", maintain_order=True)
     )
     for length, run, period in found.select("length", "run", "period").rows():
@@ -211,19 +270,18 @@ def _are_whole(tokens: Ints, anchors: Ints, outer: Ints) -> bool:
 
 
 def _are_layers(tokens: Ints, borders: Ints) -> bool:
-    """The layers of one pass are short, and have no wait or optimizer among them. They follow
-    other parts of the model, such as an embedding, where steps would follow set-up."""
-
-    def has_family(some: Ints, *names: str) -> bool:
-        return bool(np.isin(some - _KERNEL, list(map(families.FAMILIES.index, names))).any())
-
-    step, before = tokens[borders[-2] : borders[-1]], tokens[: borders[0]]
+    """The layers of one pass are short, and have no wait or optimizer among them. They lie between
+    other parts of the model, such as an embedding and a head, where steps would follow set-up."""
+    step, before = tokens[borders[-2] : borders[-1]], tokens[: borders[0]][-_LONGEST_LAYER:]
     is_plain = len(step) <= _LONGEST_LAYER and (step >= _GRAPH).all()
-    is_in_model = has_family(
-        before[-_LONGEST_LAYER:], *families.MATRIX_WORK, "embedding", "indexing"
-    )
+    is_in_model = _has_family(before, *families.MATRIX_WORK, "embedding", "indexing").any()
+    is_in_model &= (tokens[borders[-1] :] != _BOUNDARY).any()
     is_in_model |= _GRAPH in step and len(step) > 2  # a graph for each layer, around attention
-    return bool(is_plain and has_family(step, *families.MATRIX_WORK) and is_in_model)
+    return bool(is_plain and _has_family(step, *families.MATRIX_WORK).any() and is_in_model)
+
+
+def _has_family(tokens: Ints, *names: str) -> Mask:
+    return np.isin(tokens - _KERNEL, list(map(families.FAMILIES.index, names)))
 
 
 def _count_alike(some: Ints, others: Ints) -> int:

@@ -7,18 +7,16 @@ from pathlib import Path
 import polars as pl
 
 from gpuprof.trace import classify
-from gpuprof.trace.arrays import NONE, UNKNOWN, Ints, Mask, look_up, np, split_by
+from gpuprof.trace.arrays import NONE, UNKNOWN, Mask, look_up, np, split_by
 from gpuprof.trace.events import Events, Work, number_rows
 from gpuprof.trace.index import Index
 from gpuprof.trace.markers import find_markers, trim_ends
 from gpuprof.trace.model import STEPS, StepKind
+from gpuprof.trace.set_up import count_set_up_steps
 from gpuprof.trace.tracks import Moments
 
 # SGLang can write a file for each stage.
 _STAGES = {"prefill": r"-(EXTEND|PREFILL)\b", "decode": r"-DECODE\b"}
-_SLOW = 0.1  # of the usual step, beyond it
-_UNLIKE_LATER = 0.75  # a later step that is this much as slow shows a pause that recurs
-_NOTICEABLE = 0.05  # of a step
 _UNRECORDED_NS = 1_000_000
 
 
@@ -50,8 +48,7 @@ def bound_steps(index: Index, markers: Events) -> Index:
         if (recorded := find_first_record(index, work[work.process == process])) < end[first]:
             start[first] = max(start[first], recorded)
         if kinds[int(first)] not in ("prefill", "mixed"):  # which is slow for its own reason
-            leads = markers.start[own] - start[own]
-            is_steady[own[: _count_set_up_steps(end[own] - start[own], leads)]] = False
+            is_steady[own[: count_set_up_steps(index, markers[own], start[own], end[own])]] = False
     bounds = {"start": start, "end": end[:-1], "host_start": markers.start, "host_end": markers.end}
     places = {column: markers.series(column) for column in ("pid", "tid")}
     columns = {**bounds, **places, "index": number, "name": markers.series("name")}
@@ -79,23 +76,6 @@ def find_first_record(index: Index, work: Work) -> int:
     return (
         int(busy.start[piece[first]]) if waited[first] > max(_UNRECORDED_NS, 2 * usual) else UNKNOWN
     )
-
-
-def _count_set_up_steps(durations: Ints, leads: Ints) -> int:
-    """Leading steps are set-up if they are slow, and no later step is nearly as slow.
-
-    `leads` is the time by which each step begins before its marker. The first has none, so where
-    the others have much, as when loading lies between the markers, it is not a whole step.
-    """
-    excess = durations - (usual := np.median(durations[len(durations) // 2 :]))
-    least = np.minimum.accumulate(excess)[:-1]
-    most_later = np.maximum.accumulate(excess[::-1])[::-1][1:]
-    stands_out = (least > _SLOW * usual) & (most_later < _UNLIKE_LATER * least)
-    count = int(np.flatnonzero(stands_out[: (len(durations) - 1) // 2]).max(initial=NONE)) + 1
-    is_partial = (
-        len(durations) > 2 and leads[1:].clip(0).mean() > _NOTICEABLE * durations[1:].mean()
-    )
-    return max(count, int(is_partial))
 
 
 def _are_concurrent(markers: Events) -> bool:

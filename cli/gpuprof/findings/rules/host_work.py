@@ -17,7 +17,9 @@ _ADD_RANGES = " To see what it is, put ranges (NVTX, or record_function) around 
 
 
 def _on_idle(gpu: Gpu, claim: Claim) -> Fault:
-    advice = "Speed that up, or overlap it with the GPU's work."
+    advice = (
+        "Queue the GPU's next work before this code runs, or move it to another thread or process."
+    )
     if not gpu.scale.steps:
         advice += " If it is only set-up, capture a later part of the run."
     if claim.places[None] > claim.ns / 2 and not gpu.rank.lines:

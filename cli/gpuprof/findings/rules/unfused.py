@@ -1,13 +1,23 @@
+from collections import Counter
+
 import polars as pl
 
-from gpuprof.findings.base import Fault, Rule, quicken, spread_savings
+from gpuprof.findings.base import Fault, Rule, describe_places, quicken, spread_savings
+from gpuprof.measure.host_time import name_phase
 from gpuprof.measure.rank import Gpu
+from gpuprof.protocol.labels import OPTIMIZER
 from gpuprof.roofline.arguments import PRECISION_BYTES
 from gpuprof.roofline.calls import find_calls
 from gpuprof.roofline.peaks import LATENCY_NS
 from gpuprof.roofline.traffic import REDUCTION
+from gpuprof.trace.arrays import np
+from gpuprof.trace.classify import stem
+from gpuprof.trace.phases import find_phases
 
 _LONGEST_LIST = 6
+_SHORTEST_RUN = 4
+_FUSE = "Fuse them with torch.compile, or use a fused operator, so that the data is read once."
+_FUSE_UPDATE = "Use a fused optimizer (fused=True), which updates all the weights in a few kernels."
 
 
 def select_chains(gpu: Gpu) -> pl.DataFrame:
@@ -34,8 +44,34 @@ def _estimate_fused_ns() -> pl.Expr:
     return pl.max_horizontal(time.max(), moving)
 
 
+def _explain_by_kernels(gpu: Gpu) -> Fault | None:
+    """Without shapes, a chain is a run of torch's own elementwise kernels."""
+    work, index = gpu.work[gpu.work.has_kind("kernel")], gpu.rank.index
+    work = work[np.lexsort((work.start, work.column("stream")))]
+    is_own = work.matches(r"at::native::(\w+_)?elementwise_kernel")
+    chain = np.cumsum(~is_own)[is_own]
+    counts, times = np.bincount(chain)[chain], np.bincount(chain, work.length[is_own])[chain]
+    work = work[is_own][(counts >= _SHORTEST_RUN) & (times > 2 * LATENCY_NS * counts)]
+    if not len(work):
+        return None
+    phases, places = find_phases(index), Counter[str | None]()
+    around = phases.on_processes.find_innermost(work.process, work.launch_start)
+    for name, ns in zip(phases.name_at(around), work.length.tolist(), strict=True):
+        places[name and stem(name)] += ns
+    lost, place = gpu.measure(work), places.most_common(1)[0][0]
+    evidence = (
+        f"Elementwise kernels ran back to back for {gpu.scale.time(lost)}, in "
+        f"{gpu.scale.count(len(work), 'kernel')}{f' from {describe_places(places)}' * bool(place)}."
+    )
+    advice = _FUSE_UPDATE if place and name_phase(place) == OPTIMIZER else _FUSE
+    # A tensor may pass through only two of them, and fusing two spares half of the traffic.
+    return Fault(lost, evidence, advice, source=gpu.locate(work), avoidable=gpu.busy_share / 2)
+
+
 def _explain(gpu: Gpu) -> Fault | None:
-    if not gpu.rank.index.once(find_calls).frame.height or not (calls := select_chains(gpu)).height:
+    if not gpu.rank.index.once(find_calls).frame.height:
+        return _explain_by_kernels(gpu)
+    if not (calls := select_chains(gpu)).height:
         return None
     time = pl.col("gpu_ns")
     chains = (
@@ -55,11 +91,13 @@ def _explain(gpu: Gpu) -> Fault | None:
         f"{gpu.scale.time(int(chains['ns'].sum()))}, in {gpu.scale.count(chains.height, 'chain')}, "
         f"led by `{listed}`."
     )
-    advice = "Fuse them with torch.compile, or use a fused operator, so that the data is read once."
     saved = calls.join(chains, on="chain").select("call", ns=time * pl.col("gain") / pl.col("ns"))
-    return quicken(
-        gpu, spread_savings(gpu, saved), Fault(int(chains["ns"].sum()), evidence, advice)
-    )
+    return quicken(gpu, spread_savings(gpu, saved), Fault(int(chains["ns"].sum()), evidence, _FUSE))
 
 
-RULE = Rule("unfused", "each chain as one kernel", on_gpu=_explain)
+RULE = Rule(
+    "unfused",
+    "each chain as one kernel",
+    on_gpu=_explain,
+    unpredictable="the trace has no shapes, which say what fusing would spare",
+)

@@ -104,7 +104,7 @@ def _facts(contents: Contents) -> Iterator[tuple[str, str]]:
         "Profiler": [rank.profiler for rank in ranks],
         "Host": [rank.host for rank in ranks],
         "Ranks": [len(ranks)] if len(ranks) > 1 else [],
-        "Analysed": [units.duration(max(rank.analysed_ns for rank in ranks))],
+        "Analysed": [units.duration(max(row.total_ns for row in contents.analysis.budget))],
         "Batch size": [rank.batch_size for rank in ranks],
         "Images/s": [run.images_per_s and f"{run.images_per_s:,.1f}"],
         "torch": [run.versions.get("torch")],
