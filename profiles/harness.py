@@ -45,20 +45,25 @@ def main(family: str, build: Callable[[int], nn.Module], depths: Sequence[int]) 
 
     workload.settle_loss_scale(window)
     window.begin()
-    for index in range(options.warmup + options.steps):
+    place = {"device": device.type, "precision": str(workload.precision).split(".")[1]}
+    window.status.facts["workload"] = {**vars(options), **place}
+    # A profiler slows its steps, so the rate is that of some more, if it can be switched off.
+    has_more = bool(window.plan.backend) and not window.plan.whole
+    scale, total = workload.loss_scale, options.warmup + options.steps
+    for index in range(total):
         if rank == 0:
             _show_progress(index, options.warmup, options.steps)
         if index == options.warmup:
-            started, scale = _clock(device), workload.loss_scale
+            started = _clock(device)
         workload.step(index, window)
-        if index == options.warmup + options.steps - 1:
-            rate = options.steps * options.batch_size * world_size / (_clock(device) - started)
+        if index == total - 1:
+            step_s = (_clock(device) - started) / options.steps
             if workload.loss_scale < scale:
                 window.warn("float16 overflowed, so a captured step skipped its optimizer.")
-            place = {"device": device.type, "precision": str(workload.precision).split(".")[1]}
-            window.status.facts["workload"] = {**vars(options), **place}
-            window.status.facts["images_per_s"] = rate
         window.step()
+    if has_more and window.is_closed:
+        step_s = _time_without_profiler(workload, window, device)
+    rate = window.status.facts["images_per_s"] = options.batch_size * world_size / step_s
     window.close()
     if rank == 0:
         _show_progress(None, options.warmup, options.steps)
@@ -66,6 +71,18 @@ def main(family: str, build: Callable[[int], nn.Module], depths: Sequence[int]) 
     if world_size > 1:
         torch.distributed.barrier(device_ids=[device.index] if device.type == "cuda" else None)
         torch.distributed.destroy_process_group()
+
+
+def _time_without_profiler(workload: _Workload, window: Window, device: torch.device) -> float:
+    while window.is_profiled:
+        workload.step(0, window)
+        window.step()
+    started, count = _clock(device), 0
+    while not window.is_settled:
+        workload.step(count, window)
+        window.step()
+        count += 1
+    return (_clock(device) - started) / count
 
 
 class _Workload:

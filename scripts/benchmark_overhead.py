@@ -1,16 +1,10 @@
-"""What the agent adds to a ResNet-50 training step, outside and inside the capture window.
+"""What the agent adds to a step, outside and inside the capture window, beside torch.profiler.
 
-    python scripts/benchmark_overhead.py [--group NAME] [--rounds N] [--batch-size N] ...
+    python scripts/benchmark_overhead.py [--group NAME] [--job NAME] [--rounds N] [--python PATH]
 
 Machines drift by more than the effects measured. So each set-up runs an unedited script in its own
-process, the processes take single steps in turn, and each step is compared with the bare one of
-its round. A second bare process shows the noise that is left. Sampling is compared in the same way
-with a capture that has no lines.
-
-That noise can still hide a cost of 1%. The cost is per call, so it is also measured on a thin
-ResNet-50 (a 32nd of the channels, 32x32 images), which makes the same calls in far less time.
-
-On a CPU, much of the rest is the heap growing under torch.profiler, so that growth is shown too.
+process, the processes take turns of 50 ms, and each turn is compared with the bare one of its
+round. A second bare process shows the noise that is left.
 """
 
 import argparse
@@ -22,7 +16,6 @@ import sys
 import tempfile
 from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple
 
 import psutil
 
@@ -30,87 +23,90 @@ from gpuprof.system.bundled import WORKLOADS
 from gpuprof.system.tools import find_tool
 
 WARMUP = 3
-TRAIN = """
-import contextlib, psutil, sys, time, torch
+SET_UP = """
+import contextlib, sys, threading, time, torch
+from torch import nn
 sys.path.insert(0, sys.argv[1])
-from resnet import ResNet
-
 device = "cuda" if torch.cuda.is_available() else "cpu"
-batch, side, thinning = map(int, sys.argv[2:5])
+# Real jobs have threads, and libc takes shortcuts in a process that has none.
+threading.Thread(target=threading.Event().wait, daemon=True).start()
 
-class Model(ResNet):
-    def make_block(self, inputs, width, stride):
-        return super().make_block(inputs, width // thinning, stride)
-
-model = Model(50).to(device)
-optimizer = torch.optim.SGD(model.parameters(), lr=1e-4, momentum=0.9)
-images = torch.randn(batch, 3, side, side, device=device)
-labels = torch.randint(1000, (batch,), device=device)
-with torch.profiler.profile() if sys.argv[5:] else contextlib.nullcontext():
-    for _ in sys.stdin:
-        started = time.perf_counter()
+def train(model, *shape):
+    model, inputs = model.to(device), torch.randn(shape, device=device)
+    optimizer = torch.optim.SGD(model.parameters(), lr=1e-4, foreach=True)
+    def step():
         optimizer.zero_grad()
-        loss = torch.nn.functional.cross_entropy(model(images), labels)
-        loss.backward()
+        model(inputs).square().mean().backward()
         optimizer.step()
-        loss.item()
-        print(time.perf_counter() - started, psutil.Process().memory_info().rss, flush=True)
+    return step
+
+def transformer(width, depth):
+    layer = nn.TransformerEncoderLayer(width, 4, 2 * width, batch_first=True)
+    return nn.TransformerEncoder(layer, depth)
+"""
+JOBS = {
+    "300 tiny modules": """
+step = train(nn.Sequential(*(nn.Sequential(nn.Linear(8, 8), nn.Tanh()) for _ in range(150))), 2, 8)
+""",
+    "Small transformer": "step = train(transformer(64, 4), 2, 16, 64)",
+    "Decoding": """
+model, token = transformer(64, 6).to(device), torch.randn(1, 1, 64, device=device)
+step = torch.no_grad()(lambda: model(token).argmax().item())
+""",
+    "ResNet-50": "from resnet import ResNet\nstep = train(ResNet(50), 2, 3, 224, 224)",
+}
+LOOP = """
+with torch.profiler.profile() if sys.argv[2:] else contextlib.nullcontext():
+    for _ in sys.stdin:
+        step()  # which finds the caches cold, as no real step does
+        started, count = time.perf_counter(), 0
+        while not count or time.perf_counter() < started + 0.05:
+            step()
+            count += 1
+        print((time.perf_counter() - started) / count, flush=True)
 """
 
-
-class Step(NamedTuple):
-    seconds: float
-    resident_bytes: float
-
-
 Commands = dict[str, list[str]]  # by set-up
-Steps = dict[str, list[Step]]
+Steps = dict[str, list[float]]
 
 
 def list_groups(script: list[str]) -> dict[str, Commands]:
     """Each set-up is compared with the first of its group. All at once would not fit in memory."""
 
     def under(name: str, *flags: str) -> list[str]:
-        run = [sys.executable, "-m", "gpuprof", "run", "-o", name, "--steps", "9999"]
+        run = [script[0], "-m", "gpuprof", "run", "-o", name, "--steps", "999999"]
         return [*run, "--backend", "torch", "--warmup", "1", *flags, "--", *script]
-
-    def pair_for_sampling(*flags: str) -> Commands:
-        return {
-            "Without lines": ["env", "GPUPROF_LINES=0", *under("unsampled", *flags)],
-            "Without lines again (noise)": ["env", "GPUPROF_LINES=0", *under("again", *flags)],
-            "With lines": under("sampled", *flags),
-        }
 
     groups = {
         "outside": {
             "Bare": script,
             "Bare again (noise)": script,
-            "Outside the window": under("outside", "--warmup", "9999"),
+            "Before the window": under("before", "--warmup", "999999"),
+            "After the window": under("after", "--steps", "1"),
             "Waiting for a trigger": under("waiting", "--on-demand"),
         },
         "inside": {
             "Bare": script,
-            "Inside the window": under("inside"),
             "Plain torch.profiler": [*script, "own"],
+            "Inside the window": under("inside"),
+            "Inside, `GPUPROF_LINES=0`": ["env", "GPUPROF_LINES=0", *under("unsampled")],
         },
         "options": {
             "Bare": script,
             **{f"Inside, `--{o}`": under(o, f"--{o}") for o in ("shapes", "memory", "stacks")},
         },
-        "lines": pair_for_sampling(),
     }
     if find_tool("nsys"):
         nsys = "--backend", "nsys"
         groups["outside"]["Waiting, nsys"] = under("waiting-nsys", *nsys, "--on-demand")
         groups["inside"]["Inside, nsys"] = under("nsys", *nsys)
-        groups["lines-nsys"] = pair_for_sampling(*nsys)
     return groups
 
 
-def step(process: subprocess.Popen[str]) -> Step:
+def step(process: subprocess.Popen[str]) -> float:
     assert process.stdin and process.stdout
     print(file=process.stdin, flush=True)
-    return Step(*map(float, process.stdout.readline().split()))
+    return float(process.stdout.readline())
 
 
 def measure(commands: Commands, rounds: int, folder: str) -> Steps:
@@ -135,44 +131,31 @@ def measure(commands: Commands, rounds: int, folder: str) -> Steps:
     return {name: steps[WARMUP:] for name, steps in times.items()}
 
 
-def time_group(group: str, rounds: int, batch: str, side: str, *, thinning: str) -> Steps:
+def time_job(group: str, job: str, rounds: int, python: str) -> dict[str, str]:
+    """For each set-up, the median of its steps over the first one's."""
     with tempfile.TemporaryDirectory() as folder:
-        Path(folder, "train.py").write_text(TRAIN)
-        script = [sys.executable, "train.py", str(WORKLOADS), batch, side, thinning]
-        return measure(list_groups(script)[group], rounds, folder)
-
-
-def find_added_s(times: Steps, name: str) -> list[float]:
-    """The quartiles of the difference from the group's first step of the same round."""
-    pairs = zip(times[name], next(iter(times.values())), strict=True)
-    return statistics.quantiles((own.seconds - first.seconds for own, first in pairs), n=4)
-
-
-def print_group(group: str, rounds: int, batch: str, side: str) -> None:
-    full = time_group(group, rounds, batch, side, thinning="1")
-    thin = time_group(group, 5 * rounds, "2", "32", thinning="32")
-    first, *others = full
-    step_s, thin_s = (statistics.median(s.seconds for s in times[first]) for times in (full, thin))
-    print(f"\n{group}. {first}: {1000 * step_s:.0f} ms a step; thin, {1000 * thin_s:.1f} ms")
-    print("| Set-up | Added to the step | Added when thin | Memory gained a step |")
-    print("|---|---|---|---|")
+        Path(folder, "job.py").write_text(SET_UP + JOBS[job] + LOOP)
+        commands = list_groups([python, "job.py", str(WORKLOADS)])[group]
+        times = measure(commands, rounds // 5 if job == "ResNet-50" else rounds, folder)
+    first, *others = times
+    cells = {first: f"{1000 * statistics.median(times[first]):.1f} ms"}
     for name in others:
-        low, middle, high = (seconds / step_s for seconds in find_added_s(full, name))
-        cost = find_added_s(thin, name)[1]
-        margin = 1.57 * (high - low) / rounds**0.5  # a box plot's notch: 95%, for a median
-        direct = f"{middle:+.1%} ± {margin:.1%}"
-        fixed = f"{1000 * cost:+.1f} ms, {cost / step_s:.2%} of the step"
-        growth = (full[name][-1].resident_bytes - full[name][0].resident_bytes) / (rounds - 1)
-        print(f"| {name} | {direct} | {fixed} | {growth / 1e6:.0f} MB |", flush=True)
+        ratios = (own / bare for own, bare in zip(times[name], times[first], strict=True))
+        cells[name] = f"{statistics.median(ratios):.2f}"
+    return cells
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    known = list(list_groups([]))
+    known = list(list_groups([""]))
     parser.add_argument("--group", action="append", choices=known, help="by default, all")
-    parser.add_argument("--rounds", type=int, default=20)
-    parser.add_argument("--batch-size", default="2")
-    parser.add_argument("--image-size", default="224")
+    parser.add_argument("--job", action="append", choices=list(JOBS), help="by default, all")
+    parser.add_argument("--rounds", type=int, default=60, help="ResNet-50 takes a fifth as many")
+    parser.add_argument("--python", default=sys.executable, help="which runs the jobs")
     options = parser.parse_args()
+    jobs = options.job or list(JOBS)
     for chosen in options.group or known:
-        print_group(chosen, options.rounds, options.batch_size, options.image_size)
+        columns = [time_job(chosen, job, options.rounds, options.python) for job in jobs]
+        print(f"\n| `{chosen}` | {' | '.join(jobs)} |\n|{'---|' * (len(jobs) + 1)}")
+        for name in columns[0]:
+            print(f"| {name} | {' | '.join(column[name] for column in columns)} |", flush=True)

@@ -109,3 +109,23 @@ def test_recomputation_is_a_phase_and_modules_stay_within_their_parent(reentrant
     for column in ("total_ns", "backward_ns"):
         assert 0 < modules["block.0"][column] < modules["block"][column] <= modules["Net"][column]
     assert modules["Net"]["backward_ns"] <= whole
+
+
+def test_recomputation_is_charged_to_the_module_that_ran_again():
+    class Sleepy(nn.Module):
+        def forward(self, x):
+            time.sleep(0.03)
+            return x.tanh()
+
+    class Net(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.block = nn.Sequential(Sleepy(), nn.Linear(8, 8))
+
+        def forward(self, x):
+            return checkpoint(self.block, x, use_reentrant=False)
+
+    model = Net()
+    capture(lambda _: model(BATCH).sum().backward())
+    modules = tables("p.json")["modules"]
+    assert modules["block.0"]["backward_ns"] > 90_000_000 > modules["block.1"]["backward_ns"]

@@ -109,7 +109,9 @@ def test_torch_compile_sees_the_same_graphs():
 
 
 def test_stop_after_ends_the_script_cleanly_and_options_record_more():
-    command = training(before="import atexit; atexit.register(print, 'tidied')")
+    command = training(
+        before="import atexit; atexit.register(print, 'tidied'); data += data + data"
+    )
     result = profile(command, "--stop-after", "--shapes", "--stacks", "--memory")
     assert result.stdout.startswith("tidied\n")
     drawn = Path("out/p.timeline.json").read_text()

@@ -95,6 +95,24 @@ for _ in range(9):
     assert found["modules"]["body.0"]["calls"] == 5
 
 
+def test_steps_outside_the_window_are_timed_on_the_gpu(profiler):
+    text = """
+big = torch.ones(4096, 4096, device=device)
+for index in range(40):
+    if index == 20:
+        torch.cuda.synchronize()
+        started = time.perf_counter()
+    big @ big @ big
+    step()
+torch.cuda.synchronize()
+print((time.perf_counter() - started) / 20, file=open("step", "w"))
+"""
+    profile(profiler, text)
+    (source,) = set(json.loads(Path("p.run.json").read_text())["files"]) - {"p.conf"}
+    real_ns = as_json("analyze", source)["step_time"]["unprofiled_ns"]
+    assert real_ns == pytest.approx(float(Path("step").read_text()) * 1e9, rel=0.3)
+
+
 def test_replays_of_a_graph_are_steps_with_kernels(profiler):
     text = """
 side = torch.cuda.Stream()

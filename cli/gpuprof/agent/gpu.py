@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, nullcontext, suppress
+from typing import Any
 
 import torch
 
@@ -33,3 +34,15 @@ def is_capturing_graph() -> bool:
 
 def _has_context(device: int) -> bool:
     return bool(torch._C._cuda_hasPrimaryContext(device))  # type: ignore[attr-defined, unused-ignore]
+
+
+def mark_time() -> Any:
+    """An event that the GPU will pass once it has done the work so far, or None without one."""
+    if not find_used_devices():
+        return None
+    with suppress(RuntimeError), on_used_device():  # a fault is the program's to find
+        if not torch.cuda.is_current_stream_capturing():
+            event = torch.cuda.Event(enable_timing=True)
+            event.record()
+            return event
+    return None

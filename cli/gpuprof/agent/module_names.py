@@ -22,12 +22,18 @@ class ModuleNames:
 
     def __init__(self) -> None:
         self._names: dict[int, str] = {}
+        self.labels: dict[int, str] = {}  # those given so far, by the module's id
         # DataParallel makes shallow copies at each step, which share their original's hooks.
         self._of_replicas: dict[int, str] = {}
 
     def label(self, module: Any) -> str:
-        """The name of its range."""
-        return f"{MODULE_PREFIX}{self.of(module)}{CLASS_SEPARATOR}{_class_name(module)}"
+        """The name of its range. What the compiler makes of a model has none."""
+        label = f"{MODULE_PREFIX}{self.of(module)}{CLASS_SEPARATOR}{_class_name(module)}"
+        if isinstance(module, torch.fx.GraphModule) and not module_tree.has_weights(module):
+            label = ""
+        if id(module) in self._names:
+            self.labels[id(module)] = label
+        return label
 
     def of(self, module: Any) -> str:
         if vars(module).get("_is_replica"):
@@ -62,6 +68,8 @@ class ModuleNames:
 
     def _name(self, module: Any, name: str) -> None:
         self._names[id(module)] = name
+        self.labels.pop(id(module), None)
+        weakref.finalize(module, self.labels.pop, id(module), None)
         weakref.finalize(module, self._names.pop, id(module), None)
         hooks = id(vars(module).get("_forward_hooks"))
         self._of_replicas[hooks] = name

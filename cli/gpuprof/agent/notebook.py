@@ -9,7 +9,7 @@ from gpuprof.agent.residents import Residents
 from gpuprof.agent.sampler import Sampler, clock
 from gpuprof.protocol import notes
 
-_INTERVAL_S = 0.002
+_INTERVAL_S = 0.005
 _INTERVAL_FOR_MEMORY_S = 0.0001  # a line that takes no time can allocate much
 _CLOCK_READINGS = 3  # the quickest counts
 

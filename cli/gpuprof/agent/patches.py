@@ -1,18 +1,21 @@
 """The few places in torch that are wrapped so that a Watcher hears of calls.
 
 Hooks will not do: global ones draw warnings from torch.compile, those on modules are pickled with
-them, and an optimizer's run inside torch's own range for its step. The wrappers go in once and
-stay, idle, because taking them out would make compiled code recompile.
+them, and an optimizer's run inside torch's own range for its step. The wrappers stay in, idle.
+That of modules is called so often that it is taken out when it is not needed, unless torch.compile
+is in use: compiled code would then recompile.
 """
 
 from __future__ import annotations
 
 import functools
+import sys
 from typing import Any, Callable
 
 import torch
 
 from gpuprof.agent.imports import after_import
+from gpuprof.agent.stacks import files
 from gpuprof.agent.watcher import Inputs, Kind, Watcher
 
 Function = Callable[..., Any]
@@ -34,6 +37,8 @@ def _enter(kind: Kind, subject: Any, inputs: Inputs, has_closure: bool = False) 
 
 def _leave(current: Watcher, subject: Any, succeeded: bool) -> None:
     current.leave(subject, succeeded=succeeded)
+    if not current.nesting.calls:
+        _module_calls.watch(current.watched_class)
 
 
 def _watched_call(original: Function) -> Function:
@@ -42,8 +47,22 @@ def _watched_call(original: Function) -> Function:
     @functools.wraps(original)
     def watched_call(self: Any, /, *args: Any, **kwargs: Any) -> Any:
         # The compiler must see nothing but the original, so that test comes first.
-        idle = is_compiling() or watcher is None or not watcher.wants("module")
-        current = None if idle else _enter("module", self, (args, kwargs))
+        if is_compiling() or watcher is None:
+            return original(self, *args, **kwargs)
+        if watcher.nesting.is_in_module and not _module_calls.is_pinned:
+            # Most calls come here, so this does the least that it can.
+            window = watcher.window
+            label = window.recording and (
+                watcher.names.labels.get(id(self)) or watcher.names.label(self)
+            )
+            if not label:
+                return original(self, *args, **kwargs)
+            if not files[sys._getframe(1).f_code.co_filename].is_own:
+                with window.recorder.make_range(label):
+                    return original(self, *args, **kwargs)
+            with window.note_line(), window.recorder.make_range(label):
+                return original(self, *args, **kwargs)
+        current = _enter("module", self, (args, kwargs)) if watcher.wants("module") else None
         if current is None:
             return original(self, *args, **kwargs)
         succeeded = False
@@ -56,12 +75,47 @@ def _watched_call(original: Function) -> Function:
     return watched_call
 
 
-def _watched(kind: Kind, original: Function) -> Function:
+class _ModuleCalls:
+    """Which class's `__call__` is wrapped."""
+
+    def __init__(self) -> None:
+        self.is_pinned = False
+        self._owner: Any = None
+        self._wrapper: Any = None
+        self._own_call: Any = None  # None if it inherits it
+
+    def watch(self, owner: Any) -> None:
+        if owner is self._owner or self.is_pinned:
+            return
+        if self._owner is not None:
+            if vars(self._owner).get("__call__") is not self._wrapper:
+                return  # the program has wrapped it in turn, so it must stay
+            if self._own_call is None:
+                del self._owner.__call__
+            else:
+                self._owner.__call__ = self._own_call
+        self._owner = owner
+        if owner is not None:
+            self._own_call = vars(owner).get("__call__")
+            self._wrapper = _watched_call(owner.__call__)
+            owner.__call__ = self._wrapper
+
+    def pin(self) -> None:
+        self.watch(torch.nn.Module)
+        if not self.is_pinned:
+            self.is_pinned = True
+            _hide_from_compiler()
+
+
+_module_calls = _ModuleCalls()
+
+
+def _watched(kind: Kind, original: Function, *, subject_at: int = 0) -> Function:
     @functools.wraps(original)
     def watched(*args: Any, **kwargs: Any) -> Any:
-        subject = args[0] if args else None
+        subject = args[subject_at] if args[subject_at:] else kwargs.get("optimizer")
         closure = args[1] if len(args) > 1 else kwargs.get("closure")
-        has_closure = kind == "optimizer" and callable(closure)
+        has_closure = kind == "optimizer" and callable(closure) and not subject_at
         current = _enter(kind, subject, (args, kwargs), has_closure)
         if current is None:
             return original(*args, **kwargs)
@@ -113,8 +167,22 @@ def _hide_from_compiler() -> None:
     for wrapper in (_watched_call(id), _watched("data", id)):
         dynamo.eval_frame.skip_code(wrapper.__code__)
     dynamo.eval_frame.skip_code(Watcher.wants.__code__)
+
+
+def _await_compilation() -> None:
+    frames: Any = torch._dynamo.eval_frame
+    start = frames.OptimizeContext.__init__
+
+    @functools.wraps(start)
+    def pin_and_start(*args: Any, **kwargs: Any) -> None:
+        _module_calls.pin()
+        start(*args, **kwargs)
+
+    frames.OptimizeContext.__init__ = pin_and_start
     if torch.__version__ < "2.3":
-        _watch_optimizers_after(dynamo.eval_frame.TorchPatcher)
+        _watch_optimizers_after(frames.TorchPatcher)
+    if getattr(sys.modules["torch._dynamo.utils"], "counters", {}):  # it has compiled already
+        _module_calls.pin()
 
 
 def _watch_optimizers_after(patcher: Any) -> None:
@@ -129,12 +197,17 @@ def _watch_optimizers_after(patcher: Any) -> None:
     patcher.patch = staticmethod(patch)
 
 
-@functools.cache
 def install() -> None:
-    module: Any = torch.nn.Module
-    module.__call__ = _watched_call(module.__call__)
+    _module_calls.watch(torch.nn.Module)
+    _install_once()
+
+
+@functools.cache
+def _install_once() -> None:
     loader: Any = torch.utils.data.dataloader._BaseDataLoaderIter
     loader.__next__ = _watched("data", loader.__next__)
+    loaders: Any = torch.utils.data.DataLoader
+    loaders.__iter__ = _watched("data", loaders.__iter__)
     torch.autograd.backward = _watched("backward", torch.autograd.backward)
 
     # torch wraps each optimizer class's `step` with this when its first instance is made.
@@ -142,6 +215,9 @@ def install() -> None:
     wrap_step = optimizer.profile_hook_step
     optimizer.profile_hook_step = staticmethod(lambda step: _watched("optimizer", wrap_step(step)))
     _watch_optimizers()
+    # An update that a scaler skips still ends a step.
+    scaler: Any = getattr(torch.amp, "GradScaler", torch.cuda.amp.GradScaler)
+    scaler.step = _watched("optimizer", scaler.step, subject_at=1)
     _announce(optimizer, "__init__", lambda watcher, _: watcher.note_optimizer())
 
     graph: Any = torch.cuda.CUDAGraph
@@ -152,4 +228,4 @@ def install() -> None:
     profiler: Any = torch.autograd.profiler
     for owner, method in ((profiler.profile, "_prepare_trace"), (profiler.emit_nvtx, "__enter__")):
         _announce(owner, method, lambda watcher, _: watcher.window.make_way())
-    after_import("torch._dynamo", _hide_from_compiler)
+    after_import("torch._dynamo", _await_compilation)

@@ -1,7 +1,7 @@
 """Which of the program's lines the stepping thread is at, all through a window.
 
-Another thread looks at intervals. The stepping thread also notes its own place at each range's
-start and end, so that even a brief call of a module has its exact line.
+Another thread looks at intervals. The stepping thread also notes its own place at each phase's
+start and end, and around the modules that the program itself calls, so those have exact lines.
 """
 
 from __future__ import annotations
@@ -11,7 +11,6 @@ import sys
 import threading
 import time
 from contextlib import suppress
-from types import FrameType
 from typing import Any
 
 from gpuprof.agent import stacks
@@ -20,7 +19,7 @@ from gpuprof.agent.stacks import Caller, Stack
 from gpuprof.protocol import labels
 
 _LATE_NS = 10_000_000
-_SWITCH_S = 0.001  # Python that keeps the GIL for less than this is missed
+_SWITCH_S = 0.0001  # Python that keeps the GIL for less than this goes to the next operator's line
 _MOST_SAMPLES = 2_000_000
 _SHORTEST_COLLECTION_NS = 50_000
 
@@ -35,6 +34,7 @@ class Sampler:
         self._stacks: dict[Stack, int] = {}
         self._samples: list[int] = []  # three numbers each: the time, the stack, and if it is exact
         self._callers = [Caller()]
+        self._frameworks: list[stacks.Frames] = []
         self._collections: list[int] = []  # starts and ends
         self._collection_start = self._start = clock()
         self._guards = Guards()
@@ -44,15 +44,24 @@ class Sampler:
         gc.callbacks.append(self._note_collection)
         threading.Thread(target=self._sample, name="gpuprof-sampler", daemon=True).start()
 
-    def enter(self) -> None:
+    def enter(self, *, in_framework: bool = False) -> None:
+        """With `in_framework`, it also notes where that is, which takes longer."""
         if threading.get_ident() == self._thread:
-            self._callers.append(stacks.find_caller(sys._getframe(2), self._callers[-1]))
-            self._add(Stack(self._callers[-1].frames), is_exact=True)
+            caller = stacks.find_caller(frame := sys._getframe(2), self._callers[-1])
+            self._callers.append(caller)
+            self._frameworks.append(stacks.walk(frame).framework if in_framework else ())
+            self._add(Stack(caller.frames, framework=self._frameworks[-1]), is_exact=True)
 
     def leave(self) -> None:
         if threading.get_ident() == self._thread and len(self._callers) > 1:
             caller = stacks.find_caller(sys._getframe(2), self._callers.pop())
-            self._add(Stack(caller.frames), is_exact=True)
+            self._add(Stack(caller.frames, framework=self._frameworks.pop()), is_exact=True)
+
+    def __enter__(self) -> None:
+        self.enter()
+
+    def __exit__(self, *_: object) -> None:
+        self.leave()
 
     def stop(self) -> None:
         if self._is_running:
@@ -107,7 +116,7 @@ class Sampler:
         while self._is_running:
             # A collection keeps the GIL too, and has a sample of its own.
             is_late = clock() - max(asleep_since, *self._collections[-1:], 0) > _LATE_NS
-            stack = stacks.walk(_find_frame(self._thread), is_late=is_late)
+            stack = stacks.walk(stacks.find_frames().get(self._thread), is_late=is_late)
             if stack.pause == labels.COMPILATION:
                 self._guards.look(clock())
             self._add(stack, is_exact=False)
@@ -121,17 +130,5 @@ class Sampler:
         elif now - self._collection_start >= _SHORTEST_COLLECTION_NS:
             self._collections += (self._collection_start, now)
             is_own_thread = threading.get_ident() == self._thread
-            frame = sys._getframe(1) if is_own_thread else _find_frame(self._thread)
+            frame = sys._getframe(1) if is_own_thread else stacks.find_frames().get(self._thread)
             self._add(stacks.walk(frame), is_exact=False)
-
-
-def _find_frame(thread: int) -> FrameType | None:
-    """Python 3.11 can deadlock if a collection starts inside this call."""
-    must_pause = sys.version_info[:2] == (3, 11) and gc.isenabled()
-    if must_pause:
-        gc.disable()
-    try:
-        return sys._current_frames().get(thread)
-    finally:
-        if must_pause:
-            gc.enable()

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import dis
+import functools
+import gc
 import os
 import sys
 from types import CodeType, FrameType
@@ -18,6 +20,9 @@ _LOOPING = {
     code for name, code in dis.opmap.items() if "JUMP" in name or name in ("RESUME", "FOR_ITER")
 }
 
+_DEEPEST_IN_FRAMEWORK = 8
+_is_wrapper = functools.lru_cache(1 << 12)(libraries.is_wrapper)
+
 Frames = tuple[tuple[str, int, str], ...]
 
 
@@ -26,17 +31,20 @@ class Stack(NamedTuple):
     callee: tuple[str, str] | None = None  # the library's file and function
     pause: str = ""
     remark: str = ""  # in place of a callee
+    framework: Frames = ()  # inside the first of the program's own
 
     def as_text(self) -> str:
         callee = libraries.name_call(*self.callee) if self.callee else ""
         lines = [notes.name_frame(*frame) for frame in self.frames]
-        return "\n".join([self.remark or callee, *lines]) if lines else ""
+        inside = [notes.FRAMEWORK + notes.name_frame(*frame) for frame in self.framework]
+        return "\n".join([self.remark or callee, *lines, *inside]) if lines else ""
 
 
 class _File(NamedTuple):
     is_own: bool
     is_agent: bool
     pauses: dict[str, str]
+    in_framework: str
 
 
 class _Files(dict[str, _File]):
@@ -44,11 +52,12 @@ class _Files(dict[str, _File]):
         is_agent = path.startswith(_PACKAGE + os.sep) and not path.startswith(_WORKLOADS)
         is_main = path == getattr(sys.modules["__main__"], "__file__", None)
         is_own = not is_agent and (path.startswith(_WORKLOADS) or not libraries.is_installed(path))
-        self[path] = _File(is_own or is_main, is_agent, libraries.list_pauses(path))
+        in_framework = "" if is_agent else libraries.find_in_framework(path)
+        self[path] = _File(is_own or is_main, is_agent, libraries.list_pauses(path), in_framework)
         return self[path]
 
 
-_files = _Files()
+files = _Files()
 
 
 def walk(innermost: FrameType | None, *, is_late: bool = False) -> Stack:
@@ -58,22 +67,24 @@ def walk(innermost: FrameType | None, *, is_late: bool = False) -> Stack:
     if innermost and was_held_up and instruction == _RESUME:
         innermost = innermost.f_back
     frames: list[tuple[str, int, str]] = []
+    inside: list[tuple[str, int, str]] = []
     frame, callee, pause = innermost, None, ""
     while frame is not None:
         code = frame.f_code
-        file = _files[code.co_filename]
+        file = files[code.co_filename]
         if file.is_own:
-            frames.append(
-                (code.co_filename, frame.f_lineno or _find_last_line(frame), code.co_name)
-            )
+            frames.append((code.co_filename, _find_line(frame), code.co_name))
         elif not file.is_agent:
             pause = file.pauses.get(code.co_name, pause)
-            if not frames and not libraries.is_wrapper(code.co_name):
+            if not frames and not _is_wrapper(code.co_name):
                 callee = code.co_filename, _name(code)
+                if file.in_framework:
+                    inside.append((file.in_framework, _find_line(frame), code.co_name))
         frame = frame.f_back
-    is_own = innermost is not None and _files[innermost.f_code.co_filename].is_own
+    is_own = innermost is not None and files[innermost.f_code.co_filename].is_own
     remark = notes.HELD_UP if was_held_up else notes.IN_PYTHON
-    return Stack(tuple(frames), callee, pause, remark if is_own and instruction in _LOOPING else "")
+    remark = remark if is_own and instruction in _LOOPING else ""
+    return Stack(tuple(frames), callee, pause, remark, tuple(inside[-_DEEPEST_IN_FRAMEWORK:]))
 
 
 class Caller(NamedTuple):
@@ -88,18 +99,25 @@ def find_caller(frame: FrameType | None, outer: Caller) -> Caller:
     nearest, frames = None, []
     while frame is not None and frame is not outer.frame:
         code = frame.f_code
-        if _files[code.co_filename].is_own:
+        if files[code.co_filename].is_own:
             nearest = nearest or frame
-            frames.append(
-                (code.co_filename, frame.f_lineno or _find_last_line(frame), code.co_name)
-            )
+            frames.append((code.co_filename, _find_line(frame), code.co_name))
         frame = frame.f_back
     if frame is not None:  # it may have moved on, inside a range of the program's own
-        frames += [
-            (outer.frames[0][0], frame.f_lineno or _find_last_line(frame), outer.frames[0][2]),
-            *outer.frames[1:],
-        ]
+        frames += [(outer.frames[0][0], _find_line(frame), outer.frames[0][2]), *outer.frames[1:]]
     return Caller(nearest or frame, tuple(frames))
+
+
+def find_frames() -> dict[int, FrameType]:
+    """By thread. Python 3.11 can deadlock if a collection starts inside this call."""
+    must_pause = sys.version_info[:2] == (3, 11) and gc.isenabled()
+    if must_pause:
+        gc.disable()
+    try:
+        return sys._current_frames()
+    finally:
+        if must_pause:
+            gc.enable()
 
 
 def _name(code: CodeType) -> str:
@@ -110,8 +128,10 @@ def _find_instruction(frame: FrameType) -> int:
     return frame.f_code.co_code[frame.f_lasti]
 
 
-def _find_last_line(frame: FrameType) -> int:
+def _find_line(frame: FrameType) -> int:
     """The jump at a loop's end may have no line of its own."""
+    if number := frame.f_lineno:
+        return number
     code = frame.f_code
     earlier = [
         line for offset, line in dis.findlinestarts(code) if line and offset <= frame.f_lasti

@@ -33,7 +33,7 @@ class Standby:
         with self._lock:
             if window is self.idle:
                 window = self._take_request() or window
-            elif window.is_closed:
+            elif window.is_closed and not window.is_profiled:
                 self.idle.status.steps_seen = window.status.steps_seen
                 return self.idle
             if window is not self.idle and window.first_step == math.inf:
@@ -48,9 +48,8 @@ class Standby:
             return None  # until the program's own profiler has finished
         self._served, self._heard_s = plan.folder, time.monotonic()
         idle = self.idle.status
-        return Window(
-            plan, replace(idle, rank=ranks.rank(), triggered_at=idle.steps_seen, warnings=[])
-        )
+        status = replace(idle, rank=ranks.rank(), triggered_at=idle.steps_seen, warnings=[])
+        return Window(plan, status, self.idle.timekeeper)
 
     def _agree_on_first_step(self, window: Window) -> None:
         """Without waiting, since a rank that has yet to hear may be blocked on this one."""

@@ -21,11 +21,12 @@ from gpuprof.agent.recorders.operator_ranges import operator_ranges
 from gpuprof.agent.standby import Standby
 from gpuprof.agent.updates import Updates
 from gpuprof.agent.window import Window
-from gpuprof.protocol import labels
+from gpuprof.protocol import journal, labels
 
 Kind = Literal["module", "data", "backward", "optimizer", "replay"]
 Inputs = tuple[tuple[Any, ...], dict[str, Any]]  # a call's arguments
 
+_LEARNING_STEPS = 3  # for which it watches a program's models, at first and before the window
 _PHASES = {
     "module": labels.FORWARD,
     "data": labels.DATA,
@@ -39,7 +40,7 @@ _PHASES = {
 class _Call:
     kind: Kind
     is_phase: bool
-    ranges: int = 0  # how many it has open
+    has_ranges: bool = False
     hook: Any = None
 
 
@@ -57,6 +58,7 @@ class _Caller(NamedTuple):
 
 class _Nesting(threading.local):
     def __init__(self) -> None:
+        self.is_in_module = False
         self.calls: list[_Call] = []
 
 
@@ -70,20 +72,28 @@ class Watcher:
         self._step_on = "optimizer" if window.plan.step_on == "optimizer" else "module"
         self._standby = Standby(window) if window.plan.on_demand else None
         self._pace, self._updates, self._evaluations = Pace(), Updates(), Evaluations()
-        self._names, self._generation = ModuleNames(), Generation()
-        self._nesting = _Nesting()
+        self.names, self._generation = ModuleNames(), Generation()
+        self.nesting = _Nesting()
+        self._models: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
         self._began_early = self._step_is_due = False
+        self._leader: type | None = None  # the class of the model whose calls end steps
+        self._step_kind = journal.PLAIN
         # The phases that were recorded into each CUDA graph, and into the one being recorded.
         self._graphs: weakref.WeakKeyDictionary[Any, list[_Caller]] = weakref.WeakKeyDictionary()
         self._captured: list[_Caller] | None = None
 
     def wants(self, kind: Kind) -> bool:
-        """Called for every module, so outside the window it turns away all but the outermost."""
-        if self.window.recording or (self._began_early and kind == "optimizer"):
-            return True
-        if kind == "module" and self._nesting.calls:
-            return False
-        return self.window.waiting or self._standby is not None or operator_ranges.is_paused
+        """Outside the window, it turns away all modules but the outermost."""
+        return self.window.recording or kind != "module" or not self.nesting.calls
+
+    @property
+    def watched_class(self) -> type | None:
+        """The modules whose calls it must hear of, since each of those costs a little."""
+        window = self.window
+        is_far = _LEARNING_STEPS <= window.status.steps_seen < window.first_step - _LEARNING_STEPS
+        if self.finds_steps and self._step_on == "module":
+            return self._leader if window.is_closed and not self._standby else torch.nn.Module
+        return None if window.is_closed or (window.waiting and is_far) else torch.nn.Module
 
     def enter(self, kind: Kind, subject: Any, inputs: Inputs, *, has_closure: bool = False) -> None:
         if self.window.waiting and torch.utils.data.get_worker_info() is not None:
@@ -106,16 +116,20 @@ class Watcher:
                 names.append(phase)
         if kind == "module" and is_phase:
             self._generation.note_call(*inputs)
-            if self.window.recording and (stage := self._generation.name_stage(inputs[1])):
+            if stage := self._generation.name_stage(inputs[1]):
                 names.append(stage)
-        if kind == "module" and not _is_compilers_own(subject):
-            names.append(self._names.label(subject))
-        for name in names:
-            self.window.enter(name)
-        self._nesting.calls.append(_Call(kind, is_phase, len(names) * self.window.recording))
+            self._step_kind = journal.PREFILL if stage == labels.PREFILL else journal.PLAIN
+        if kind == "module" and not self.window.is_closed and (label := self.names.label(subject)):
+            names.append(label)
+        if names:
+            self.window.enter(*names, is_phase=is_phase)
+        self.nesting.is_in_module = kind == "module"
+        self.nesting.calls.append(_Call(kind, is_phase, bool(names) and self.window.recording))
 
     def leave(self, subject: Any, *, succeeded: bool) -> None:
-        call = self._nesting.calls.pop()
+        calls = self.nesting.calls
+        call = calls.pop()
+        self.nesting.is_in_module = bool(calls) and calls[-1].kind == "module"
         self._end_ranges(call)
         if call.hook is not None:
             call.hook.remove()
@@ -126,6 +140,8 @@ class Watcher:
                 self._count(caller, "replays of a CUDA graph that holds")
         elif call.kind != "optimizer" or self._updates.is_completed_by(subject):
             self._count(_Caller.of(call.kind, subject))
+            if call.kind == "module" and self._step_is_due:
+                self._leader = type(subject)
         elif self._updates.was_corrected and self.window.recording:
             self.window.warn(
                 "The optimizer steps several times in one update, and the window opened before "
@@ -135,7 +151,7 @@ class Watcher:
 
     def wrap_closure(self, closure: Callable[..., Any]) -> Callable[..., Any]:
         """For the optimizer that was just entered: its phase is what follows the closure."""
-        calls = self._nesting.calls
+        calls = self.nesting.calls
         call, depth = calls[-1], 0
         if not (call.is_phase and self.marks_phases and self.window.recording):
             return closure
@@ -145,11 +161,11 @@ class Watcher:
             self._end_ranges(call)
             loss = closure(*args, **kwargs)
             self.window.enter(labels.OPTIMIZER)
-            call.ranges, depth = int(self.window.recording), len(calls)
+            call.has_ranges, depth = self.window.recording, len(calls)
             return loss
 
         def end_update(*_: Any) -> None:
-            if len(calls) <= depth and calls is self._nesting.calls:
+            if len(calls) <= depth and calls is self.nesting.calls:
                 self._end_ranges(call)
 
         # The phase begins inside torch's own range for the step, so it must end inside it too.
@@ -201,14 +217,14 @@ class Watcher:
 
     def _name_recompute(self, kind: Kind) -> str:
         """Checkpointing calls modules again during the backward pass, perhaps on another thread."""
-        calls = self._nesting.calls
+        calls = self.nesting.calls
         is_outermost = kind == "module" and not (calls and calls[-1].kind == "module")
         return labels.RECOMPUTE if is_outermost and _is_in_backward() else ""
 
     def _end_ranges(self, call: _Call) -> None:
-        for _ in range(call.ranges):
+        if call.has_ranges:
             self.window.leave()
-        call.ranges = 0
+        call.has_ranges = False
 
     def _count(self, caller: _Caller, source: str = "calls of") -> None:
         status = self.window.status
@@ -233,12 +249,14 @@ class Watcher:
             return
         if operator_ranges.is_paused:
             operator_ranges.end()
-        was_last = self.window.step()
+        window, kind = self.window, self._step_kind if self._step_on == "module" else journal.PLAIN
+        was_last = window.step(kind)
         if self._standby is not None:
-            self.window = self._standby.choose_window(self.window)
-        elif was_last and self.window.plan.stop_after:
+            self.window = self._standby.choose_window(window)
+        elif window.plan.stop_after and window.status.steps_captured and window.is_settled:
+            gpu.finish_work()
             raise SystemExit(0)
-        elif was_last and not self.window.status.rank:
+        elif was_last and not (window.status.rank or window.plan.stop_after):
             print("gpuprof: steps captured. Ctrl-C from now on loses nothing.", file=sys.stderr)
 
     def _start_again(self) -> None:
@@ -251,28 +269,28 @@ class Watcher:
             )
             return
         self.window.close()
+        self.window.timekeeper.stop()
         self.window.status.file(self.window.plan.folder, "trace").unlink(missing_ok=True)
         self.window = Window(self.window.plan)
         self._step_on, self._pace = "optimizer", Pace()
 
     def _is_phase(self, kind: Kind, subject: Any) -> bool:
-        calls = self._nesting.calls
+        calls = self.nesting.calls
         if kind in ("data", "optimizer"):  # an optimizer may wrap another, and a loader another
             return all(call.kind != kind for call in calls)
         if kind == "backward":  # checkpointing has its own, perhaps on autograd's thread
             return not _is_in_backward() and all(call.kind != kind for call in calls)
         is_outermost = all(call.kind == "optimizer" for call in calls) and not _is_in_backward()
         # Transforms and losses are modules too, but hold no weights.
-        return is_outermost and (kind == "replay" or _is_model(subject))
+        return is_outermost and (kind == "replay" or self._is_model(subject))
+
+    def _is_model(self, module: Any) -> bool:
+        if self._models.get(id(module)) is module:
+            return True
+        if is_model := isinstance(module, torch.jit.ScriptModule) or has_weights(module):
+            self._models[id(module)] = module
+        return is_model
 
 
 def _is_in_backward() -> bool:
     return torch._C._current_graph_task_id() != -1
-
-
-def _is_model(module: Any) -> bool:
-    return isinstance(module, torch.jit.ScriptModule) or has_weights(module)
-
-
-def _is_compilers_own(module: Any) -> bool:
-    return isinstance(module, torch.fx.GraphModule) and not _is_model(module)

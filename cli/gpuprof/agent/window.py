@@ -9,7 +9,7 @@ import sys
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from typing import Callable
 
 import torch
@@ -19,8 +19,10 @@ from gpuprof.agent.endings import before_sudden_end
 from gpuprof.agent.notebook import Notebook
 from gpuprof.agent.recorders import End, make_recorder
 from gpuprof.agent.recorders.operator_ranges import operator_ranges
+from gpuprof.agent.timekeeper import Timekeeper
 from gpuprof.agent.timings import Timings
 from gpuprof.errors import GpuprofError
+from gpuprof.protocol import journal
 from gpuprof.protocol.labels import CPU_ONLY, RANK_PREFIX, STEP_PREFIX, UNFINISHED
 from gpuprof.protocol.plan import Plan
 from gpuprof.protocol.status import Status
@@ -29,17 +31,26 @@ from gpuprof.system.signals import signals_deferred
 # How long a rank waits for the others: in the program's own time, for their profilers to start,
 # and in the background or at exit.
 _BRIEF_S, _STARTING_S, _LONG_S = 3, 30, 600
+# A program that would end with the window first takes some steps without the profiler. It takes
+# the fewest if they last long, unless other ranks must end at the same step.
+_SETTLING_STEPS, _FEWEST_TIMED_STEPS, _TIMED_STEPS, _TIMING_S = 2, 3, 8, 3
 
 
 class _OpenRanges(threading.local):
     def __init__(self) -> None:
-        self.ends: list[End] = []
+        self.ends: list[list[End]] = []
 
 
 class Window:
-    def __init__(self, plan: Plan, status: Status | None = None) -> None:
+    def __init__(
+        self, plan: Plan, status: Status | None = None, timekeeper: Timekeeper | None = None
+    ) -> None:
         self.plan = plan
         self.status = status or Status(rank=ranks.rank())
+        self.timekeeper = timekeeper or Timekeeper(self._save_journal, since_start=not plan.alone)
+        self.is_profiled = False  # the present step, if only by what a profiler leaves behind
+        self._steps_after = 0  # the window's end
+        self._closed_s = 0.0
         # The step at which it opens. A capture on demand is told later.
         self.first_step = math.inf if plan.on_demand else plan.warmup
         self.waiting = True
@@ -53,12 +64,19 @@ class Window:
         self._guards = ExitStack()
         self._timings = Timings()
         self._lingering: threading.Thread | None = None
-        self._gave_way = self._prepared = False
+        self._gave_way = self._prepared = self._is_abandoned = False
         self.save_status()
 
     @property
     def is_closed(self) -> bool:
         return not (self.waiting or self.recording or self._switching)
+
+    @property
+    def is_settled(self) -> bool:
+        """Whether enough steps have followed the window to know their time without a profiler."""
+        timed = self._steps_after - _SETTLING_STEPS
+        is_slow = self.status.rank is None and time.monotonic() > self._closed_s + _TIMING_S
+        return self.is_closed and timed >= (_FEWEST_TIMED_STEPS if is_slow else _TIMED_STEPS)
 
     def begin(self) -> None:
         """The first step is starting, if it has not already."""
@@ -69,32 +87,48 @@ class Window:
                 self.status.active, self.status.rank = True, ranks.rank()
                 self._timings.note_border()
                 self.save_status()
+                self.timekeeper.begin()
                 self._start_step()
+                self.timekeeper.start_step(is_profiled=self.is_profiled)
 
-    def step(self) -> bool:
+    def step(self, kind: str = journal.PLAIN) -> bool:
         """One step has ended, and the next begins. True if it was the window's last."""
         with self._lock:
-            if not (self.waiting or self.recording) or not self._is_on_recorded_thread():
+            if self._switching or self._is_abandoned or not self._is_on_recorded_thread():
                 return False
             self.begin()
+            was_profiled, was_closed = self.is_profiled, self.is_closed
+            self.timekeeper.end_step(
+                self.status.steps_seen, journal.PROFILED if was_profiled else kind
+            )
             self.status.steps_seen += 1
-            if self._end_step:
-                self._end_step()
-                self._end_step = None
-                self.status.steps_captured += 1
-            elif not self.plan.on_demand:
-                self._timings.note_border()
-            if self.plan.whole or not 0 < self.plan.steps <= self.status.steps_captured:
-                self._start_step()
-                return False
+            if was_closed:
+                self._steps_after += 1
+                self.is_profiled = self.status.opened and self._steps_after < _SETTLING_STEPS
+            else:
+                self._move_on()
+            if was_profiled or self.is_profiled:
+                self.timekeeper.start_step(is_profiled=self.is_profiled)
+            return self.is_closed and not was_closed and bool(self.status.steps_captured)
+
+    def _move_on(self) -> None:
+        if self._end_step:
+            self._end_step()
+            self._end_step = None
+            self.status.steps_captured += 1
+        elif not self.plan.on_demand:
+            self._timings.note_border()
+        if self.plan.whole or not 0 < self.plan.steps <= self.status.steps_captured:
+            self._start_step()
+        else:
             self.close(is_complete=True)
-            return True
 
     def open_at(self, step: int) -> None:
         """Called between steps."""
         with self._lock:
             self.first_step = step
             self._start_step()
+            self.timekeeper.start_step(is_profiled=self.is_profiled)
 
     def forget_steps(self) -> None:
         """What was counted so far was set-up, not steps."""
@@ -102,17 +136,23 @@ class Window:
             self.status.steps_seen, self.status.active = 0, False
             self._timings.forget_steps()
 
-    def enter(self, name: str) -> None:
+    def enter(self, *names: str, is_phase: bool = False) -> None:
+        """Open ranges, each inside the one before, which one `leave` ends."""
         if self.recording:
             if self.notebook and self.notebook.sampler:
-                self.notebook.sampler.enter()
-            self._open.ends.append(self.recorder.begin(name))
+                self.notebook.sampler.enter(in_framework=is_phase)
+            self._open.ends.append([self.recorder.begin(name) for name in names])
 
     def leave(self) -> None:
         if self._open.ends:
-            self._open.ends.pop()()
+            for end in reversed(self._open.ends.pop()):
+                end()
             if self.notebook and self.notebook.sampler:
                 self.notebook.sampler.leave()
+
+    def note_line(self) -> AbstractContextManager[None]:
+        """The exact line of a call that is about to be made."""
+        return (self.notebook and self.notebook.sampler) or nullcontext()
 
     @contextmanager
     def mark(self, name: str) -> Iterator[None]:
@@ -125,7 +165,7 @@ class Window:
                 self.leave()
 
     def open(self) -> None:
-        self.waiting = False
+        self.waiting, self.is_profiled = False, True
         # This sets signal handlers, so it must stay outside the switch, which swaps them.
         self._guards.callback(before_sudden_end(self.close))
         with self._switch():
@@ -147,12 +187,14 @@ class Window:
                 return
             with self._switch():
                 was_recording, self.recording, self.waiting = self.recording, False, False
+                self._save_journal(self.timekeeper.describe())
                 if was_recording:
                     self._stop(is_complete)
                 elif not self.status.opened:
                     self.recorder.discard()
                     self.status.write(self.plan.folder, "timings", self._timings.as_chrome_trace())
             self._guards.close()
+            self._closed_s = time.monotonic()
 
     def close_at_exit(self) -> None:
         """A rank that ends well stays until the others have their steps, or it would cut them."""
@@ -160,15 +202,24 @@ class Window:
             return
         exception, now_ns = getattr(sys, "last_value", None), time.time_ns()
         self.close()
+        self.end_journal()
         if self._lingering and exception is None:
             self._lingering.join()
         self.status.exited_ns = now_ns
         self.status.exception = "" if exception is None else type(exception).__name__
         self.save_status()
 
+    def end_journal(self) -> None:
+        self.timekeeper.stop()
+        if self.status.active and not self._is_abandoned:
+            self.timekeeper.collect()
+            self._save_journal(self.timekeeper.describe())
+
     def abandon(self) -> None:
         """In a forked child: the capture is the parent's."""
         self.waiting = self.recording = False
+        self._is_abandoned = True
+        self.timekeeper.stop()
         self._open, self._lock, self._lingering = _OpenRanges(), threading.RLock(), None
         self._take_notebook()
         self.recorder.disown()
@@ -201,6 +252,9 @@ class Window:
     def save_status(self) -> None:
         self.status.facts |= {"python": platform.python_version(), "torch": str(torch.__version__)}
         self.status.save(self.plan.folder)
+
+    def _save_journal(self, text: str) -> None:
+        self.status.write(self.plan.folder, "journal", text)
 
     def _is_due(self, peer: Status) -> bool:
         """It is about to open its window too, or nothing is recorded until it does."""
@@ -239,7 +293,7 @@ class Window:
         if self._prepared and self.recorder.sees_this_thread():
             return
         self.recorder.discard()
-        self.recorder, self._prepared = make_recorder(self.plan), True
+        self.recorder, self._prepared, self.is_profiled = make_recorder(self.plan), True, True
         self.recorder.prepare()
 
     def _take_notebook(self) -> Notebook | None:

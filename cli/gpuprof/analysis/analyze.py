@@ -15,8 +15,20 @@ from gpuprof.findings.rules import RULES
 from gpuprof.measure.pace import Straggler
 from gpuprof.measure.rank import Rank, visit_ranks
 from gpuprof.measure.side_by_side import run_side_by_side
+from gpuprof.measure.whole_run import WholeRun
 from gpuprof.roofline.result import Roofline
-from gpuprof.sections import budget, devices, host, idle, limits, ranks, slow_steps, steps, work
+from gpuprof.sections import (
+    budget,
+    devices,
+    host,
+    idle,
+    limits,
+    ranks,
+    slow_steps,
+    steps,
+    whole_run,
+    work,
+)
 from gpuprof.sections.base import PACE, Conclusions, Section
 from gpuprof.sections.devices import MEMORY, MemoryPeak
 from gpuprof.trace.index import Index
@@ -32,6 +44,7 @@ class Analysis(msgspec.Struct, frozen=True):
     verdict: Annotated[str, verdict.SECTION]
     step_time: Annotated[steps.StepTime | None, steps.TIME]
     set_up_ns: Annotated[int, budget.SET_UP_TIME]
+    whole_run: Annotated[list[WholeRun], whole_run.SECTION]
     budget: Annotated[list[budget.Budget], budget.SECTION]
     inference: Annotated[list[steps.Stage], steps.STAGES]
     steps: Annotated[list[steps.Step], steps.SECTION]

@@ -5,9 +5,10 @@ from collections.abc import Iterator
 from gpuprof import units
 from gpuprof.measure.host_activity import Cause
 from gpuprof.measure.scale import LARGE_SHARE
+from gpuprof.replay.doubts import doubt_capture
 from gpuprof.roofline.result import doubt_mfu
 from gpuprof.sections import budget, devices, idle, limits, ranks, steps
-from gpuprof.sections.base import Conclusions
+from gpuprof.sections.base import PACE, Conclusions
 from gpuprof.wording import list_ranks, spell
 
 
@@ -22,7 +23,8 @@ def list_doubts(job: Conclusions) -> Iterator[str]:
             f"After the last step come {units.duration(later.after_ns)} with GPU work of another "
             "kind, such as evaluation, which was not analysed. Profile that part by itself."
         )
-    yield from doubt_stages(job[steps.STAGES])
+    yield from _doubt_stages(job[steps.STAGES])
+    yield from doubt_capture(job[PACE])
     yield from _doubt_ranks(job)
     unexplained = sum(r.analysed_ns for r in job[idle.SECTION] if r.cause == Cause.UNEXPLAINED)
     if (
@@ -35,7 +37,7 @@ def list_doubts(job: Conclusions) -> Iterator[str]:
     yield from doubt_mfu(job[limits.ROOFLINE])
 
 
-def doubt_stages(stages: list[steps.Stage]) -> Iterator[str]:
+def _doubt_stages(stages: list[steps.Stage]) -> Iterator[str]:
     if [stage.kind for stage in stages] == ["decode"]:
         yield (
             "These steps all decode: the capture skipped prefill, which sets the time to the first "

@@ -1,13 +1,14 @@
 """One sentence on what limits the job, and for one that its kernels limit, where to look next."""
 
 from gpuprof import units
-from gpuprof.measure.breakdown import COMPUTE
+from gpuprof.measure.breakdown import COMPUTE, TITLES
 from gpuprof.measure.host_activity import Cause
 from gpuprof.measure.host_time import MODEL_PHASES
 from gpuprof.measure.rank import Rank
 from gpuprof.measure.scale import LARGE_SHARE
-from gpuprof.sections import budget, limits, ranks, work
-from gpuprof.sections.base import Conclusions, Section, derive
+from gpuprof.measure.whole_run import STARVED_SHARE
+from gpuprof.sections import budget, host, limits, ranks, whole_run, work
+from gpuprof.sections.base import PACE, Conclusions, Section, derive
 from gpuprof.trace.families import COMMUNICATION, COPY, IN_GRAPHS, OTHER
 from gpuprof.trace.names import quote
 from gpuprof.wording import list_shares, quote_command
@@ -17,12 +18,31 @@ _BOUND_SHARE = 0.8
 
 def _find_share(rows: list[budget.Budget], *parts: str) -> float:
     """The share of the analysed time, without any set-up in it."""
-    total = sum(row.total_ns - row.add(budget.IDLE_IN_SET_UP, Cause.COMPILATION) for row in rows)
+    total = sum(row.real_ns - row.add(budget.IDLE_IN_SET_UP, Cause.COMPILATION) for row in rows)
     return sum(row.add(*parts) for row in rows) / total if total else 0
 
 
 def _list_gpus(job: Conclusions) -> list[budget.Budget]:
     return [row for row in job[budget.SECTION] if row.device is not None]
+
+
+def _state(job: Conclusions) -> str:
+    pace, sentences = job[PACE], [_judge(job)]
+    if (run := pace.run) and pace.step_ns and job[whole_run.SECTION]:
+        real, profiled = map(units.duration, (run.step_ns, pace.step_ns))
+        sentences.insert(0, f"A step takes {real} ({profiled} while profiled).")
+        if run.starved_ns >= STARVED_SHARE * run.step_ns:
+            sentences.append("The process was short of CPU.")
+    elif not run and _may_be_inflated(job):
+        sentences.append("Host time is inflated by the profiler, so the job alone may be quicker.")
+    return " ".join(filter(None, sentences))
+
+
+def _may_be_inflated(job: Conclusions) -> bool:
+    """It matters where the host sets the pace."""
+    if not (rows := _list_gpus(job)):
+        return bool(job[host.OPERATORS])
+    return bool(job[host.OVERHEAD]) and _find_share(rows, *TITLES.values()) < 1 - LARGE_SHARE
 
 
 def _judge(job: Conclusions) -> str:
@@ -31,7 +51,7 @@ def _judge(job: Conclusions) -> str:
     if not (rows := _list_gpus(job)):
         model = _find_share(job[budget.SECTION], *MODEL_PHASES)
         return f"The model's own phases take {model:.0%} of the host's time." if model else ""
-    if not (total := sum(row.total_ns for row in rows)) or not all(
+    if not (total := sum(row.real_ns for row in rows)) or not all(
         row.continuous for row in job[ranks.SECTION]
     ):
         return ""
@@ -103,5 +123,5 @@ def _suggest(could_run: list[bool], job: Conclusions) -> str | None:
     )
 
 
-SECTION = derive("verdict", _judge)
+SECTION = derive("verdict", _state)
 SUGGESTION = Section("suggestion", _could_run_ncu, _suggest)

@@ -49,6 +49,7 @@ class Profiler(Profile):
             return
         self._ended = True
         self._window.close()
+        self._window.end_journal()
         try:
             with signals_deferred():
                 outcome = Outcome([self._window.status], 0, interrupted=failed)

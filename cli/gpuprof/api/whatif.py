@@ -17,7 +17,7 @@ from gpuprof.protocol.choices import REMOVABLE
 from gpuprof.render import whatif as render_whatif
 from gpuprof.replay import predict
 from gpuprof.replay.changes import Changes, Speedup
-from gpuprof.replay.sample import Sample, take_samples
+from gpuprof.replay.sample import Sample, sample_rank
 from gpuprof.trace.index import Index
 from gpuprof.trace.model import Part
 
@@ -81,8 +81,6 @@ def _sample(index: Index, position: int, count: int) -> list[tuple[list[Sample],
 
     def visit(rank: Rank) -> tuple[list[Sample], Timing]:
         room = predict.MOST_EVENTS // ranks
-        return take_samples(
-            rank.index, rank.steps, room, rank.number, is_alone=ranks == 1
-        ), measure_timing(rank)
+        return sample_rank(rank, room, is_alone=ranks == 1), measure_timing(rank)
 
     return visit_ranks(index, position, visit)

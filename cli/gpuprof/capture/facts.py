@@ -3,11 +3,16 @@
 import json
 import platform
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from datetime import UTC, datetime
+from pathlib import Path
+
+import msgspec
 
 from gpuprof.capture import explain
 from gpuprof.capture.job import Job
 from gpuprof.capture.request import Outcome
+from gpuprof.protocol.journal import Journal
 from gpuprof.system.secrets import mask_command
 from gpuprof.system.tools import version_of
 from gpuprof.trace.model import Trace
@@ -17,7 +22,11 @@ SCHEMA = 1
 
 
 def describe_run(
-    job: Job, outcome: Outcome, traces: Sequence[Trace], checksums: Mapping[str, str]
+    job: Job,
+    outcome: Outcome,
+    traces: Sequence[Trace],
+    checksums: Mapping[str, str],
+    journals: Sequence[Journal],
 ) -> str:
     processes = outcome.workers
     reported = processes[0].facts if processes else {}
@@ -50,4 +59,16 @@ def describe_run(
         ],
         "files": checksums,
     }
-    return json.dumps(facts, indent=1) + "\n"
+    # Each journal is one line, which would otherwise be thousands.
+    lines = ",\n  ".join(msgspec.json.encode(journal).decode() for journal in journals)
+    return json.dumps(facts, indent=1).removesuffix("\n}") + f',\n "journals": [{lines}]\n}}\n'
+
+
+def read_journals(folder: Path, outcome: Outcome) -> list[Journal]:
+    journals = []
+    for process in outcome.workers:
+        with suppress(OSError, msgspec.MsgspecError):  # it had no agent, or the disk is full
+            journals.append(
+                msgspec.json.decode(process.file(folder, "journal").read_bytes(), type=Journal)
+            )
+    return journals

@@ -14,12 +14,13 @@ from pathlib import Path
 
 from gpuprof import readers
 from gpuprof.capture import explain
-from gpuprof.capture.facts import describe_run
+from gpuprof.capture.facts import describe_run, read_journals
 from gpuprof.capture.job import Job
 from gpuprof.capture.output_names import REPORT_SUFFIX, OutputNames
 from gpuprof.capture.ownership import find_foreign_files, list_own_files
 from gpuprof.capture.request import Outcome, Recording
 from gpuprof.errors import GpuprofError
+from gpuprof.protocol.journal import Journal
 from gpuprof.protocol.status import Status
 from gpuprof.system import disks
 from gpuprof.system.cache import checksum
@@ -49,12 +50,13 @@ class Publisher:
         self._diagnostics = ""  # of a profile with nothing in it
         self._raw: list[Path] = []  # published as the profiler wrote them
         self._checksums: dict[Path, str] = {}
+        self._journals: list[Journal] = []
         self.files: list[Path] = []
         self.failures: list[GpuprofError] = []
 
     @property
     def traces(self) -> list[Trace]:
-        return [profile.trace for profile in self._profiles.values()]
+        return [replace(p.trace, journals=self._journals) for p in self._profiles.values()]
 
     @property
     def profiles(self) -> list[Path]:
@@ -63,6 +65,7 @@ class Publisher:
 
     def publish(self, outcome: Outcome) -> None:
         """Whatever is finished and new. What goes wrong is added to `failures`."""
+        self._journals = read_journals(self._staging.folder, outcome) or self._journals
         try:
             if recordings := self._collect(outcome):
                 self._publish_profiles(recordings, outcome)
@@ -252,7 +255,9 @@ class Publisher:
         known = list_own_files(self._names) or {}  # an earlier run's stay ours to replace
         known |= {path.name: own for path, own in self._checksums.items()}
         files = {name: own for name, own in known.items() if (self._names.folder / name).exists()}
-        text = describe_run(self._job, outcome, self.traces, dict(sorted(files.items())))
+        text = describe_run(
+            self._job, outcome, self.traces, dict(sorted(files.items())), self._journals
+        )
         self._write(self._names.facts, lambda path: path.write_text(text))
 
     def _write(self, output: Path, write: Callable[[Path], object]) -> None:

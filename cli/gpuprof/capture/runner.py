@@ -36,7 +36,9 @@ def run_job(
     job: Job, staging: Staging, say: Callable[[str], object], *, keep_stdout_clean: bool = False
 ) -> Capture:
     readiness = Readiness(job.plan.steps, _SETTLING_S)
-    is_early = not (job.plan.whole or job.backend.saves_at_exit or job.program.built_in)
+    # A program that is about to end is timing its last steps, which publishing would slow.
+    ends_soon = job.program.built_in or job.plan.stop_after
+    is_early = not (job.plan.whole or job.backend.saves_at_exit or ends_soon)
     publisher = None
 
     def publish_if_ready(outcome: Outcome) -> None:
@@ -48,9 +50,8 @@ def run_job(
             for failure in publisher.failures[failed:]:
                 say(f"gpuprof: {failure}")
             if len(publisher.files) > known:
-                sequel = "" if job.plan.stop_after else " The program runs on."
-                say(f"gpuprof: wrote {', '.join(map(str, publisher.files))}.{sequel}")
-                for warning in [] if job.plan.stop_after else publisher.warn_of_secrets(outcome):
+                say(f"gpuprof: wrote {', '.join(map(str, publisher.files))}. The program runs on.")
+                for warning in publisher.warn_of_secrets(outcome):
                     say(f"gpuprof: {warning}")  # now, since the end may be days away
 
     outcome = launch(job, staging.folder, publish_if_ready, keep_stdout_clean=keep_stdout_clean)

@@ -11,7 +11,6 @@ from gpuprof.render.safe import measure_width
 from gpuprof.system.signals import signals_deferred
 
 if TYPE_CHECKING:
-    from gpuprof.api.profiles import Profile
     from gpuprof.capture.job import Job
     from gpuprof.capture.program import Program
     from gpuprof.capture.runner import Capture
@@ -19,7 +18,7 @@ if TYPE_CHECKING:
 _WORKLOAD_SIZES = ("depth", "batch_size", "image_size")
 _WORKLOAD_OPTIONS = (*_WORKLOAD_SIZES, "infer", "amp", "channels_last", "compile")
 _COUNT = click.IntRange(min=1)
-_ROWS = 10
+_ROWS = 5
 
 
 def _mode(_ctx: click.Context, _param: click.Parameter, text: str) -> str:
@@ -178,33 +177,31 @@ def _may_be_program(word: str) -> bool:
 
 def _report(job: "Job", capture: "Capture", given: dict[str, Any]) -> None:
     from gpuprof.api.profiles import Profile
+    from gpuprof.render.analysis import render_findings
+    from gpuprof.render.summary import render_after_run
 
     for line in capture.outcome.log.splitlines() if job.verbose else []:
         console.say(line)
-    profile, form = Profile(capture.traces), given["form"]
+    profile, form, width = Profile(capture.traces), given["form"], measure_width()
     sort = options.choose_sort(given["sort"], form)
     tables = profile.summary(sort, top=given["top"], fold=form == "table")
-    tables.warnings = capture.warnings
-    console.result(tables.render(form, rows=given["top"] or _ROWS))
+    tables.warnings = warnings = capture.warnings
     if form == "table":
-        _show_findings(profile)
+        console.result(
+            render_after_run(tables, job.mode, width=width, sort=sort, rows=given["top"] or _ROWS)
+        )
+        with suppress(GpuprofError):  # a log of counters, say, has tables but no events
+            analysis = profile.analyze()
+            console.result(f"\n{render_findings(analysis, width)}")
+            warnings = list(dict.fromkeys([*warnings, *analysis.warnings]))
+    else:
+        console.result(tables.render(form))
     console.say("")
-    console.warn(capture.warnings)
+    console.warn(warnings)
     console.say(f"Wrote {', '.join(str(path) for path in capture.files if path.exists())}")
     for note in capture.notes:
         console.say(note)
-    console.suggest(
-        "gpuprof", "roofline" if job.backend.replays_kernels else "analyze", *capture.profiles
-    )
+    if job.backend.replays_kernels:
+        console.suggest("gpuprof", "roofline", *capture.profiles)
     for failure in capture.failures:
         console.fail(failure)
-
-
-def _show_findings(profile: "Profile") -> None:
-    from gpuprof.analysis.doubts import doubt_stages
-    from gpuprof.render.analysis import render_findings
-
-    with suppress(GpuprofError):  # a log of counters, say, has tables but no events
-        analysis = profile.analyze()
-        console.result(f"\n{render_findings(analysis, measure_width())}")
-        console.warn(doubt_stages(analysis.inference))

@@ -33,6 +33,7 @@ class Finding(msgspec.Struct, frozen=True, kw_only=True):
     device: int | None
     analysed_ns: int
     per_step_ns: float | None
+    of_whole_run: bool = False  # so that its times are those of the run, from its first step on
     # What a replay makes of the mean step once it is mended, in figures and in a sentence.
     baseline_step_ns: int | None = None
     predicted_step_ns: int | None = None
@@ -58,6 +59,7 @@ class Fault:
     place: str | None = None
     avoidable: float = 1  # the share of that time which its advice might save
     edit: Edit | None = None  # for the replay, beside the rule's own change
+    of_whole_run: bool = False
     # A rule leaves these to its caller.
     id: str = ""
     file: str = ""
@@ -99,6 +101,9 @@ class Rule:
     on_rank: Callable[[Rank], Fault | None] | None = None
     on_job: Callable[[list[Fault], Conclusions], list[Fault]] | None = None  # revises them all
     unpredictable: str = ""  # why there is no prediction, if it has no change or that cannot apply
+    for_pauses: tuple[str, str] | None = (
+        None  # a cause of rare slow steps that is its own, and advice
+    )
     is_symptom: bool = False  # of another finding on its rank, which it is shown before
 
 
@@ -131,6 +136,14 @@ def spread_savings(gpu: Gpu, saved: pl.DataFrame) -> dict[str, int]:
     return gpu.work.sum_by_name(
         (shares[calls.owner[gpu.work.rows]] * gpu.work.length).astype(np.int64)
     )
+
+
+def cost_on_host(rank: Rank, ns: float) -> int:
+    """What so much of the host's time in an ordinary step comes to in the analysed time. A GPU
+    loses no more by it than the time for which it did not work."""
+    assert rank.run
+    busy = rank.scale.divide(rank.idlest_gpu.times["busy_ns"]) if rank.idlest_gpu else 0
+    return round(min(ns, rank.run.step_ns - busy) / rank.run.step_ns * int(rank.real_steps.sum()))
 
 
 def describe_places(times: Counter[str | None], nowhere: str = "unlabelled code") -> str:

@@ -14,7 +14,7 @@ from gpuprof.replay.changes import Changes, Edit
 from gpuprof.replay.doubts import is_host_bound
 from gpuprof.replay.loading import measure_per_step
 from gpuprof.replay.replayer import UNSOUND_SHARE, Replayer
-from gpuprof.replay.sample import Sample, take_samples
+from gpuprof.replay.sample import Sample, sample_rank
 from gpuprof.sections.base import Section
 
 _MOST_EVENTS = 15_000  # of each file, so that an analysis is hardly the slower
@@ -33,7 +33,7 @@ def _observe(rank: Rank) -> list[Sample | None]:
     if not is_replayable(rank):
         return [None] if len(rank.steps) else []
     is_alone = trace.rank is None and not trace.process_ranks and not rank.number
-    return list(take_samples(rank.index, rank.steps, _MOST_EVENTS, rank.number, is_alone=is_alone))
+    return list(sample_rank(rank, _MOST_EVENTS, is_alone=is_alone))
 
 
 def _compact(samples: list[Sample | None]) -> list[Sample | None]:
@@ -56,7 +56,7 @@ class Forecaster:
 
     def add_prediction(self, finding: Finding, rule: Rule, edits: tuple[Edit, ...]) -> Finding:
         changes = rule.change + Changes(edits=edits)
-        if not finding.lost_ns:
+        if not finding.lost_ns or finding.of_whole_run:
             return finding
         if reason := self._find_obstacle(rule, changes):
             return replace(finding, prediction=f"No gain is predicted, since {reason}.")

@@ -45,6 +45,12 @@ def make_rule(
     def on_idle(gpu: Gpu, claim: Claim) -> Fault | None:
         return report(gpu.rank, claim.ns, f", and the GPU idled for {gpu.scale.time(claim.ns)}")
 
+    claims = Claimant(10, cause, cause)
     return Rule(
-        name, "no such pauses", claims=Claimant(10, cause, cause), on_idle=on_idle, on_host=on_host
+        name,
+        "no such pauses",
+        claims=claims,
+        on_idle=on_idle,
+        on_host=on_host,
+        for_pauses=(cause, advice),
     )

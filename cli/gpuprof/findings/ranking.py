@@ -8,12 +8,13 @@ from typing import Any
 
 import msgspec
 
+from gpuprof.findings import run_pauses
 from gpuprof.findings.base import Fault, Finding
 from gpuprof.findings.gains import SAMPLES, Forecaster, is_replayable
 from gpuprof.findings.rules import RULES
 from gpuprof.measure.rank import Rank
 from gpuprof.measure.scale import THRESHOLD
-from gpuprof.sections import budget, devices, ranks
+from gpuprof.sections import budget, devices, ranks, whole_run
 from gpuprof.sections.base import PACE, Conclusions, Section, sort_by_rank
 from gpuprof.trace.arrays import np
 
@@ -44,11 +45,13 @@ def _conclude(rows: list[Fault], job: Conclusions) -> list[Finding]:
     """A job goes at the pace of its slowest part."""
     budgets = {(row.rank, row.device): row for row in job[budget.SECTION]}
     faults = _join_files(rows, job)
-    faults = [replace(f, analysed_ns=budgets[f.rank, f.device].total_ns) for f in faults]
+    faults = [replace(f, analysed_ns=budgets[f.rank, f.device].real_ns) for f in faults]
     if job[devices.SECTION]:  # a rank that lacks GPU work has lost it, and is warned of
         faults = [fault for fault in faults if fault.device is not None]
     for rule in RULES:
         faults = rule.on_job(faults, job) if rule.on_job else faults
+    run = next(iter(job[whole_run.SECTION]), None)
+    faults = run_pauses.revise(faults, run, RULES) if run else faults
     worst: dict[str, Fault] = {}
     faults = sort_by_rank([f for f in faults if f.stake >= THRESHOLD or f.bytes_per_step])
     for fault in sorted(faults, key=lambda f: (-(f.bytes_per_step or 0), -f.lost_ns * f.avoidable)):
@@ -63,9 +66,11 @@ def _conclude(rows: list[Fault], job: Conclusions) -> list[Finding]:
             findings.append(forecaster.add_prediction(finding, rule, mends))
 
     def weigh(finding: Finding) -> float:
+        """As a share of the run, of which the steps that a capture stands for are only a part."""
+        part = 1 if finding.of_whole_run or not run else run.ordinary_share
         if finding.gain_ns is None or not finding.baseline_step_ns:
-            return worst[finding.id].stake
-        return finding.gain_ns / finding.baseline_step_ns
+            return part * worst[finding.id].stake
+        return part * finding.gain_ns / finding.baseline_step_ns
 
     findings.sort(key=lambda f: (-(f.bytes_per_step or 0), -weigh(f), -f.lost_ns, f.id))
     return _put_symptoms_first(findings)
@@ -80,6 +85,8 @@ def _state(fault: Fault, job: Conclusions, *, names_place: bool) -> Finding:
     where = f"On {', '.join(place)}: " if place and names_place else ""
     shared = {key: value for key, value in vars(fault).items() if hasattr(Finding, key)}
     per_step = fault.lost_ns / steps[fault.rank] if steps[fault.rank] else None
+    if fault.of_whole_run:
+        per_step = fault.lost_ns / job[whole_run.SECTION][0].steps
     shared["evidence"] = where + fault.evidence
     return Finding(**shared, per_step_ns=per_step)
 

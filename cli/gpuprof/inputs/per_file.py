@@ -7,6 +7,7 @@ from typing import Generic, TypeVar
 
 from gpuprof import readers
 from gpuprof.errors import GpuprofError
+from gpuprof.inputs import run_facts
 from gpuprof.inputs.duplicates import Found
 from gpuprof.inputs.replays import Companions
 from gpuprof.trace.index import Index
@@ -90,9 +91,8 @@ def _read(found: Found, parts: Part, options: ReadOptions) -> Index:
         selection=None if options.strict else next(iter(options.selections), None),
     )
     ranks = set(_RANK_IN_NAME.findall(found.path.name))
-    return Index(
-        replace(trace, rank=int(ranks.pop())) if trace.rank is None and len(ranks) == 1 else trace
-    )
+    rank = int(ranks.pop()) if trace.rank is None and len(ranks) == 1 else trace.rank
+    return Index(replace(trace, rank=rank, journals=run_facts.read_beside(found.path).journals))
 
 
 def explain_no_gpu_work(trace: Trace) -> str:

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import msgspec
 
+from gpuprof.protocol.journal import Journal
 from gpuprof.system import lenient
 
 _SUFFIX = re.compile(
@@ -23,6 +24,7 @@ class RunFacts(msgspec.Struct, frozen=True):
     versions: dict[str, str | None] = {}
     workload: Workload | None = None
     images_per_s: float | None = None
+    journals: list[Journal] = []
 
 
 def read_beside(profile: Path) -> RunFacts:

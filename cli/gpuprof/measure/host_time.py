@@ -4,6 +4,7 @@ import re
 from collections import Counter
 
 from gpuprof import units
+from gpuprof.measure.host_activity import Cause
 from gpuprof.protocol import labels
 from gpuprof.protocol.notes import HELD_UP, IN_PYTHON
 from gpuprof.trace import classify
@@ -11,7 +12,7 @@ from gpuprof.trace.arrays import NONE, Ints, Mask, look_up, np, split_by, sum_by
 from gpuprof.trace.classify import stem
 from gpuprof.trace.events import Events, drop_unclosed
 from gpuprof.trace.index import Index
-from gpuprof.trace.intervals import Union
+from gpuprof.trace.intervals import NEVER, Union
 from gpuprof.trace.lines import Lines, Source
 from gpuprof.trace.phases import find_pauses, find_phases, holds_a_step
 from gpuprof.trace.tracks import Layer
@@ -30,7 +31,9 @@ _NO_PHASE_PARTS = "no phase: operators", "no phase: Python"
 class HostTime:
     """Each attribute that is an array has an entry for each piece."""
 
-    def __init__(self, index: Index, steps: Events) -> None:
+    def __init__(self, index: Index, steps: Events, overhead: Union = NEVER) -> None:
+        """No time here includes the profiler's `overhead`."""
+        self._overhead = overhead
         self._index, self._steps, self._lines = index, steps, index.once(Lines)
         # Each of these comes before the ones ahead of it.
         self._phases = find_phases(index), find_known_phases(index), find_pauses(index)
@@ -44,7 +47,8 @@ class HostTime:
             step = Layer(threads, starts, ends).find_innermost(on_thread, cuts[:-1])
             pieces.append(np.array([on_thread, cuts[:-1], cuts[1:], step])[:, step != NONE])
         self._thread, self._start, self._end, self.step = np.concatenate(pieces, axis=1)
-        self.length = self._end - self._start
+        self._profiler_ns = overhead.within(self._start, self._end)
+        self.length = self._end - self._start - self._profiler_ns
         self.knows_operators = (
             bool(len(index.spans("op"))) or index.trace.profiler == "torch.profiler"
         )
@@ -79,6 +83,10 @@ class HostTime:
             weights *= self._list_looping() != in_operators
         return lines.blame(weights, int(self.length[which].sum()) if in_operators is None else None)
 
+    def _measure(self, during: Union, pieces: Ints) -> Ints:
+        both = during | self._overhead
+        return both.within(self._start[pieces], self._end[pieces]) - self._profiler_ns[pieces]
+
     def _list_working_operators(self) -> Events:
         """Operators but autograd's, inside which the program's hooks run."""
         ops = self._index.spans("op")
@@ -97,9 +105,9 @@ class HostTime:
         hooks = stretches[depths[stretches.name] > look_up(callers, around, depths.max())]
         ops = self._list_working_operators()
         for thread, own in split_by(self._thread) if len(hooks) else ():
-            working, bounds = ops[ops.thread == thread], (self._start[own], self._end[own])
+            working = ops[ops.thread == thread]
             both = _unite(working, hooks[hooks.thread == thread])
-            found[own] = both.within(*bounds) - working.unite().within(*bounds)
+            found[own] = self._measure(both, own) - self._measure(working.unite(), own)
         return np.asarray(found)
 
     def _list_looping(self) -> Mask:
@@ -114,9 +122,7 @@ class HostTime:
         stretches, found = self._lines.stretches, np.zeros_like(self.length)
         loops = stretches[self._list_looping()[stretches.name]]
         for thread, own in split_by(self._thread):
-            found[own] = (
-                loops[loops.thread == thread].unite().within(self._start[own], self._end[own])
-            )
+            found[own] = self._measure(loops[loops.thread == thread].unite(), own)
         return np.asarray(found)
 
     def is_in(self, *phases: str) -> Mask:
@@ -129,6 +135,7 @@ class HostTime:
     def split(self, which: Ints | slice = slice(None)) -> Counter[str]:
         """Parts that add up to the time of these pieces."""
         parts = Counter({COMMUNICATION: int(self.waiting[which].sum())})
+        parts[Cause.PROFILER.value] = int(self._profiler_ns[which].sum())
         sums = sum_by(self.phase[which], (self.length - self.waiting)[which], len(self.names))
         parts.update(dict(zip(self.names, sums.tolist(), strict=True)))
         if self.knows_operators:
@@ -162,10 +169,9 @@ class HostTime:
             process = index.threads.find_process(np.array([thread]))
             is_mine = (ops.thread == thread) | is_gradient & (ops.process == process)
             work = [ops[is_mine & ~is_collective], index.calls[index.calls.thread == thread]]
-            bounds = self._start[own], self._end[own]
-            working[own] = _unite(*work).within(*bounds)
+            working[own] = self._measure(_unite(*work), own)
             if len(talk := collectives[collectives.process == process]):
-                waiting[own] = _unite(*work, talk).within(*bounds) - working[own]
+                waiting[own] = self._measure(_unite(*work, talk), own) - working[own]
         return working, np.where(self.is_in(DATA_LOADING), 0, waiting)
 
 

@@ -13,7 +13,7 @@ from gpuprof.trace import classify, intervals
 from gpuprof.trace.arrays import NONE, UNKNOWN, Ints, Mask, look_up, np, split_by
 from gpuprof.trace.events import Work
 from gpuprof.trace.index import Index
-from gpuprof.trace.intervals import Union
+from gpuprof.trace.intervals import NEVER, Union
 from gpuprof.trace.tracks import Moments
 from gpuprof.trace.waits import is_large_pageable_copy
 
@@ -21,16 +21,22 @@ LATENCY_NS = 30_000
 GAPS_AT_ONCE = 1 << 13
 
 _SHORT_GAP_NS = 1_000_000  # a longer gap is not the overhead of one launch
-_QUEUED_SHARE = 0.1
+QUEUED_SHARE = 0.1  # of the time, that the gaps between queued kernels may well take
 
 
 class Gaps:
     """One device's gaps between two times, each with the work that ended it."""
 
     def __init__(
-        self, index: Index, host: HostActivity, work: Work, busy: Union, bounds: tuple[int, int]
+        self,
+        index: Index,
+        host: HostActivity,
+        work: Work,
+        busy: Union,
+        bounds: tuple[int, int],
+        overhead: Union = NEVER,
     ) -> None:
-        first, last = bounds
+        (first, last), self._overhead = bounds, overhead
         self._index, self.host, self._span_ns = index, host, last - first
         start = np.append(first, busy.end).clip(first, last)
         end = np.append(busy.start, last).clip(first, last)
@@ -56,9 +62,13 @@ class Gaps:
         pieces = self._blame_as_recorded(gaps)
         for state, plain in self._recurring_start_ups.items():
             pieces.state[pieces.state == state] = plain
-        if self._doubtful.total:
-            pieces = pieces.cut_at_all(np.union1d(self._doubtful.start, self._doubtful.end))
-            pieces.state[self._doubtful.covers(pieces.start)] = self.host.number(Cause.LOST_RECORDS)
+        for cause, during in (
+            (Cause.PROFILER, self._overhead),
+            (Cause.LOST_RECORDS, self._doubtful),
+        ):
+            if during.total:
+                pieces = pieces.cut_at_all(np.union1d(during.start, during.end))
+                pieces.state[during.covers(pieces.start)] = self.host.number(cause)
         return pieces
 
     def blame_in_blocks(self) -> Iterator["IdlePieces"]:
@@ -80,13 +90,14 @@ class Gaps:
 
     @cached_property
     def is_short(self) -> Mask:
-        return np.asarray(self.end - self.start < _SHORT_GAP_NS)
+        real = self.end - self.start - self._overhead.within(self.start, self.end)
+        return np.asarray(real < _SHORT_GAP_NS)
 
     @cached_property
     def latency_matters(self) -> Mask:
         """Queued kernels always start a moment apart. That matters only when they are tiny."""
         queued = np.minimum(self.end - self.start, LATENCY_NS)[self.is_queued].sum()
-        return np.asarray(~self.is_queued | (queued > _QUEUED_SHARE * self._span_ns))
+        return np.asarray(~self.is_queued | (queued > QUEUED_SHARE * self._span_ns))
 
     @cached_property
     def without_syncs(self) -> tuple[Ints, Ints]:

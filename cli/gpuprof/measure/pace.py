@@ -13,6 +13,7 @@ from gpuprof.measure.collectives import has_collectives, place_in_job
 from gpuprof.measure.meetings import pair_collectives
 from gpuprof.measure.rank import Rank
 from gpuprof.measure.scale import LARGE_SHARE, THRESHOLD
+from gpuprof.measure.whole_run import NOTICEABLE, WholeRun
 from gpuprof.trace import intervals
 from gpuprof.trace.arrays import np, split_by
 from gpuprof.trace.names import without_parameters
@@ -32,6 +33,9 @@ class Timing:
     compute_ns: int
     sending_ns: int  # in sends and receives that no compute hides
     collectives: pl.DataFrame | None
+    run: WholeRun | None
+    real_steps: list[int]  # with a run: the steady ones without the profiler's overhead
+    is_selected: bool
 
 
 class CollectiveWait(msgspec.Struct, frozen=True):
@@ -52,15 +56,17 @@ class Straggler(msgspec.Struct, frozen=True):
 
 def measure_timing(rank: Rank) -> Timing:
     steps, gpu = rank.steps, rank.busiest_gpu
+    is_in_job = rank.number is not None and has_collectives(rank.trace)
     return Timing(
         rank.number,
         [steps.length[rows].tolist() for _, rows in split_by(steps.process)],
         rank.analysed_ns,
         gpu.times["compute_ns"] if gpu else 0,
         gpu.measure(gpu.communication[1], gpu.parts.compute) if gpu else 0,
-        _list_collectives(rank)
-        if rank.number is not None and has_collectives(rank.trace)
-        else None,
+        _list_collectives(rank) if is_in_job else None,
+        rank.run,
+        rank.real_steps.tolist() if rank.run else [],
+        rank.trace.is_cut_to_steps,
     )
 
 
@@ -101,6 +107,51 @@ class Pace:
     @property
     def step_ns(self) -> float | None:
         return fmean(self.steps) if self.steps else None
+
+    @cached_property
+    def _slowest_run(self) -> Timing | None:
+        timings = [timing for timing in self.timings if timing.steps]
+        if not all(timing.run for timing in timings):
+            return None
+        return max(
+            timings, key=lambda timing: (timing.run and timing.run.step_ns) or 0, default=None
+        )
+
+    @property
+    def run(self) -> WholeRun | None:
+        """That of the slowest rank, if every rank's is known."""
+        return self._slowest_run.run if self._slowest_run else None
+
+    @property
+    def captured_ns(self) -> float | None:
+        """What the mean captured step would have taken without the profiler, if that is known."""
+        own = self._slowest_run
+        return fmean(own.real_steps) - self.skews[own.rank] / len(own.real_steps) if own else None
+
+    @property
+    def has_ordinary_steps(self) -> bool:
+        """Whether the captured steps stand for the run's: they are not chosen, and none is rare."""
+        own = self._slowest_run
+        if not own or not own.run or own.is_selected:
+            return False
+        return (
+            max(own.real_steps[0] - self.skews[own.rank], *own.real_steps[1:], 0) <= own.run.slow_ns
+        )
+
+    @property
+    def real_ns(self) -> float | None:
+        """The step that predictions start from."""
+        if self.run and self.has_ordinary_steps:
+            return self.run.step_ns
+        return self.captured_ns or self.step_ns
+
+    @property
+    def unseen_loading_ns(self) -> float:
+        """The wait for data by which an ordinary step is slower than the captured ones."""
+        if not (self.run and self.captured_ns and self.has_ordinary_steps):
+            return 0
+        missed = min(self.run.step_ns - self.captured_ns, self.run.loading_ns)
+        return missed if missed > NOTICEABLE * self.run.step_ns else 0
 
     @cached_property
     def skews(self) -> Counter[int | None]:

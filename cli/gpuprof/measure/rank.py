@@ -14,11 +14,14 @@ from gpuprof.measure.collectives import SEND_RECEIVE, list_collectives
 from gpuprof.measure.host_activity import HostActivity
 from gpuprof.measure.host_time import HostTime
 from gpuprof.measure.idle import Gaps, IdlePieces
+from gpuprof.measure.overhead import find_overhead
 from gpuprof.measure.scale import Scale
-from gpuprof.trace.arrays import Mask, np, split_by
+from gpuprof.measure.whole_run import WholeRun, read_run
+from gpuprof.protocol.labels import STEP_PREFIX
+from gpuprof.trace.arrays import Ints, Mask, np, split_by
 from gpuprof.trace.events import Events, Work
 from gpuprof.trace.index import Index
-from gpuprof.trace.intervals import Union
+from gpuprof.trace.intervals import NEVER, Union
 from gpuprof.trace.lines import Lines, Source
 from gpuprof.trace.selection import split_by_rank
 from gpuprof.trace.steps import find_first_record
@@ -54,8 +57,32 @@ class Rank:
         return HostActivity(self.index)
 
     @cached_property
+    def run(self) -> WholeRun | None:
+        """What the agent saw of the same steps outside the capture."""
+        pids = set(self.steps.column("pid").tolist())
+        are_its = self.steps.matches(f"^{STEP_PREFIX}")
+        if len(pids) != 1 or not (are_its.all() and self.trace.is_continuous):
+            return None
+        journal = next((own for own in self.trace.journals if own.pid in pids), None)
+        return read_run(journal, self.number) if journal else None
+
+    @cached_property
+    def overhead(self) -> Union:
+        if not self.run:
+            return NEVER
+        busy = self.idlest_gpu.parts.busy if self.idlest_gpu else NEVER
+        return find_overhead(self.index, self.steps, self.run.typical_ns, busy)
+
+    @cached_property
+    def real_steps(self) -> Ints:
+        """The steps' durations without the profiler's overhead."""
+        bounds = self.steps.start, self.steps.end
+        busy = self.idlest_gpu.parts.busy if self.idlest_gpu else NEVER
+        return self.steps.length - (busy | self.overhead).within(*bounds) + busy.within(*bounds)
+
+    @cached_property
     def host_time(self) -> HostTime:
-        return HostTime(self.index, self.steps)
+        return HostTime(self.index, self.steps, self.overhead)
 
     @cached_property
     def all_gpus(self) -> list["Gpu"]:
@@ -171,7 +198,9 @@ class Gpu:
     @cached_property
     def gaps(self) -> Gaps:
         index, host = self.rank.index, self.rank.host
-        return Gaps(index, host, self.work, self.parts.busy, (self.start, self.end))
+        return Gaps(
+            index, host, self.work, self.parts.busy, (self.start, self.end), self.rank.overhead
+        )
 
     @cached_property
     def idle(self) -> IdleTally:

@@ -27,6 +27,12 @@ def is_installed(file: str) -> bool:
     return _INSTALLED.search(file) is not None
 
 
+def find_in_framework(file: str) -> str:
+    """Its path within site-packages, unless it is torch's own or in no package."""
+    inside = re.split(r"-packages[/\\]", file)[1:]
+    return inside[-1] if inside and not re.match(r"torch[/\\]", inside[-1]) else ""
+
+
 def is_wrapper(function: str) -> bool:
     return _WRAPPER.fullmatch(function) is not None
 

@@ -19,6 +19,8 @@ IN_PYTHON = "(Python)"
 # The same, but the sample was kept waiting by an operation at or before that line.
 HELD_UP = "(held up)"
 
+# After them, each with this in front, come the frames of any framework that the innermost called.
+FRAMEWORK = "> "
 _NAME_LENGTH, _MOST_BYTES = 3000, 256 << 20
 
 

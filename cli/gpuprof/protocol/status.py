@@ -68,7 +68,7 @@ class Status:
         with suppress(OSError):  # the program must run on, whatever has become of the disk
             if not Path(folder).exists() and (self.active or self.opened):
                 Path(folder).mkdir(0o700, parents=True)  # scripts empty their output folders
-            draft = self.file(folder, "draft")
+            draft = self.file(folder, f"{kind}-draft")
             try:
                 draft.write_text(text)
                 draft.replace(self.file(folder, kind))

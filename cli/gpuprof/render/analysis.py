@@ -18,7 +18,6 @@ from gpuprof.render.source_text import read_line
 from gpuprof.wording import counted, spell
 
 _BRIEF_ROWS, _BRIEF_FINDINGS = 4, 3
-_AFTER_A_RUN = ("Step", "Slow steps", "Inference")
 
 
 def render(analysis: Analysis, warnings: list[str], form: str, *, width: int, full: bool) -> str:
@@ -30,12 +29,10 @@ def render(analysis: Analysis, warnings: list[str], form: str, *, width: int, fu
 
 def render_findings(analysis: Analysis, width: int) -> str:
     """For the end of a run."""
-    steps = [item for item in list_overview(analysis) if item.label in _AFTER_A_RUN]
-    blocks = [
-        Prose("", steps, hanging=True),
-        _state_findings(analysis, "With --full, `gpuprof analyze`", quotes_code=True),
-    ]
-    return lay_out(blocks, "table", width)
+    subjects = ("Whole run" if analysis.whole_run else "Step", "Slow steps", "Inference")
+    steps = [item for item in list_overview(analysis) if item.label in subjects]
+    findings = _state_findings(analysis, "`gpuprof analyze --full`", quotes_code=True)
+    return lay_out([Prose("", steps, hanging=True), findings], "table", width)
 
 
 def list_findings(analysis: Analysis, *, quotes_code: bool) -> list[Item]:
@@ -45,6 +42,8 @@ def list_findings(analysis: Analysis, *, quotes_code: bool) -> list[Item]:
         if finding.bytes_per_step:
             return f"{finding.id}: {units.size(finding.bytes_per_step)} per step"
         cost = units.duration(finding.lost_ns)
+        if finding.of_whole_run:
+            return f"{finding.id}: {cost}, {finding.share:.0%} of the run since its first step"
         if finding.per_step_ns is not None:
             cost = f"{units.duration(finding.per_step_ns)} per step"
         guess = " (an estimate)" if finding.estimate else ""

@@ -14,7 +14,7 @@ from gpuprof.render import display, roofline_tables
 from gpuprof.render.display import CALLS, NAME, TOTAL, Column, Row, Table, as_rows, count, duration
 from gpuprof.render.overview import SMALL_SHARE, describe_coverage, find_scale
 from gpuprof.sections.base import TOP_ROWS, sort_by_rank
-from gpuprof.sections.budget import Budget
+from gpuprof.sections.budget import OVERHEAD, Budget
 from gpuprof.wording import counted, first_few, list_ranks, spell
 
 _MOST_PARTS = 12  # on a host, where each of the program's own ranges is one
@@ -44,12 +44,14 @@ def _group_small_parts(shown: list[Budget]) -> dict[str, list[str]]:
     sums: Counter[str] = Counter()
     for budget in shown:
         sums.update({part.name: part.ns for part in budget.parts})
-    every = [name for name, _ in sums.most_common()]
+    apart = [name for name in OVERHEAD if name in sums and any(b.profiler_ns for b in shown)]
+    every = [name for name, _ in sums.most_common() if name not in apart]
     large = [name for name in every if any(b.share_of(name) >= SMALL_SHARE for b in shown)]
     names = every if len(every) <= min(len(large) + 1, _MOST_PARTS) else large[:_MOST_PARTS]
     rest = [name for name in every if name not in names]
     small = {counted(len(rest), "smaller part"): rest} if rest else {}
-    return {name: [name] for name in names} | small | {"total": every}
+    overhead = {"beside it, the profiler's own": apart} if apart else {}
+    return {name: [name] for name in names} | small | {"total": every} | overhead
 
 
 def _tabulate_budget(analysis: Analysis) -> Table | None:
@@ -62,6 +64,7 @@ def _tabulate_budget(analysis: Analysis) -> Table | None:
         | {f"{n}": scale.divide(shown[n].add(*parts)) for n, scale in enumerate(scales)}
         for name, parts in _group_small_parts(shown).items()
     ]
+    rows[-1]["share"] = 1 if rows[-1]["name"] == "total" else None
     columns = [duration(f"{n}", _name_place(budget, analysis)) for n, budget in enumerate(shown)]
     if len(shown) == 1:
         columns = [duration("0", "Time"), display.SHARE]
@@ -91,6 +94,20 @@ def _tabulate_ranks(analysis: Analysis) -> Table | None:
             row[key] = row[key] and row[key] / row["steps"]
     title = "Ranks, with times per step" if has_steps else "Ranks"
     return Table(title, columns, rows) if rows[1:] else None
+
+
+def _tabulate_run(analysis: Analysis) -> Table | None:
+    if not (run := next(iter(analysis.whole_run), None)):
+        return None
+    rows = [row | {"steps": row["steps"] or None} for row in as_rows(run.parts, share_of="ns")]
+    columns = [
+        Column("name", "Part"),
+        duration("ns", "Time"),
+        display.SHARE,
+        count("steps", "Steps"),
+    ]
+    rank = f" of rank {run.rank}" if analysis.whole_run[1:] else ""
+    return Table(f"The whole run{rank}", [*columns, Column("cause", "Cause"), display.SOURCE], rows)
 
 
 def _tabulate_devices(analysis: Analysis) -> Table:
@@ -220,6 +237,7 @@ Tabulators = dict[str, Callable[[Analysis], Table | None]]
 # The headlines are on the first screen.
 HEADLINES: Tabulators = {"budget": _tabulate_budget, "ranks": _tabulate_ranks}
 DETAILS: Tabulators = {
+    "whole_run": _tabulate_run,
     "devices": _tabulate_devices,
     "steps": _tabulate_steps,
     "straggler": _tabulate_straggler,

@@ -8,6 +8,7 @@ from gpuprof import units
 from gpuprof.analysis.analyze import Analysis
 from gpuprof.measure.host_activity import Cause
 from gpuprof.measure.scale import LARGE_SHARE, Scale
+from gpuprof.measure.whole_run import ORDINARY, PAUSE, Part
 from gpuprof.roofline.result import state_mfu
 from gpuprof.sections.budget import IDLE_IN_SET_UP, Budget
 from gpuprof.sections.slow_steps import SlowStep
@@ -38,8 +39,9 @@ def _describe_steps(analysis: Analysis) -> str:
     spread = f"{times.count} of {quote(stem(name))}"
     if name == REPEAT:
         spread = f"{counted(times.count, 'repeat')} of the launches"
+    note = " while profiled" if times.unprofiled_ns else ""
     if times.count == 1:
-        return f"{mean} ({spread})"
+        return f"{mean}{note} ({spread})"
     if ranks > 1:
         spread += f" on {ranks} ranks"
     elif (processes := len({step.pid for step in analysis.steps})) > 1:
@@ -47,12 +49,29 @@ def _describe_steps(analysis: Analysis) -> str:
     spread += f", from {least} to {most}"
     if abs(times.mean_ns - times.median_ns) > LARGE_SHARE * times.median_ns:
         spread += f", median {units.duration(times.median_ns)}"
-    text = f"{mean} on average{' on the slowest rank' if ranks > 1 else ''} ({spread})"
+    text = f"{mean} on average{note}{' on the slowest rank' if ranks > 1 else ''} ({spread})"
     odd = [f"step {s.index}" + (f" of rank {s.rank}" if ranks > 1 else "") for s in times.outliers]
     odd = list(dict.fromkeys(odd))  # a rank may have several processes
     if len(odd) > max(times.count / 4, 3):
         return f"{text}; they are uneven, with {len(odd)} far from the median"
     return text + (f"; outliers: {first_few(odd)}" if odd else "")
+
+
+def _describe_run(analysis: Analysis) -> str:
+    def describe(part: Part) -> str:
+        name = counted(part.steps, "ordinary step") if part.name == ORDINARY else part.name
+        if part.name == PAUSE:
+            name = f"{part.cause or 'pauses'} at {part.source.name if part.source else '?'}"
+        return f"{name} {units.duration(part.ns)}"
+
+    if not (run := next(iter(analysis.whole_run), None)):
+        return ""
+    large = [part for part in run.parts if part.ns >= SMALL_SHARE * run.total_ns]
+    text = f"{units.duration(run.total_ns)}: {', '.join(map(describe, large))}"
+    if run.drift and run.first_ns and run.last_ns:
+        first, last = map(units.duration, (run.first_ns, run.last_ns))
+        text += f". Steps drift from {first} in its first third to {last} in its last"
+    return text
 
 
 def _describe_work(busy_ns: int, budget: Budget) -> str:
@@ -230,6 +249,7 @@ def _describe_self_times(key: str, opening: str, analysis: Analysis) -> str:
 
 SUBJECTS: dict[str, Callable[[Analysis], str]] = {
     "Step": _describe_steps,
+    "Whole run": _describe_run,
     "Set-up": _describe_set_up,
     "Not analysed": _describe_outside,
     "Slow steps": _describe_slow_steps,

@@ -24,6 +24,16 @@ def render(
     return lay_out(list_tables(found, sort, None if form == "markdown" else rows), form, width)
 
 
+def render_after_run(found: Tables, mode: str, *, width: int, sort: str, rows: int) -> str:
+    """Only what the mode asks for: the rest is for `gpuprof summary`."""
+    has_both = "gpu" in found and "ops" in found
+    wanted = ["gpu", "counters", "ops", "modules"]
+    wanted += [] if has_both and mode == "kAll" else ["api"]
+    chosen = {name: frame for name, frame in found.items() if name in wanted} or found
+    tables = [table for table in list_tables(chosen, sort, rows) if table.columns is not TRANSFERS]
+    return lay_out([replace(table, notes=[]) for table in tables], "table", width)
+
+
 def list_tables(found: Tables, sort: str, limit: int | None) -> Iterator[Table]:
     for name, frame in found.items():
         title, every = choose_layout(name, frame)

@@ -113,9 +113,9 @@ def apply(changes: Changes, program: Program, delay: Ints, *, is_whole: bool) ->
         delay[on_gpu] = np.rint(scaled)
     for edit in edits:
         if edit.spared is not None:
-            start, length = program.time[edges.source], np.where(program.is_on_host, edges.delay, 0)
-            share = edit.share * edit.spared.within(start, start + length) / np.maximum(length, 1)
-            delay -= np.rint(delay * share).astype(np.int64)
+            delay -= np.rint(delay * edit.share * _find_share(program, edit.spared)).astype(
+                np.int64
+            )
     if changes.frees_data:
         delay[edges.kind == Kind.DATA] = 0
     if "communication" in changes.without:
@@ -136,6 +136,15 @@ def apply(changes: Changes, program: Program, delay: Ints, *, is_whole: bool) ->
     is_before = is_whole & (program.time[edges.target] <= program.time[program.opening])
     is_fixed = is_whole & (edges.source == program.opening) | (edges.target == program.opening)
     return np.where(is_before, old, delay), stays | is_before | is_fixed
+
+
+def _find_share(program: Program, spared: Union) -> "np.typing.NDArray[np.float64]":
+    """Of each edge's time, not counting the profiler's unless it has no other."""
+    overhead = program.sample.overhead
+    recording, whole = program.measure_on_host(overhead), program.edges.delay
+    own = (program.measure_on_host(spared | overhead) - recording) / (whole - recording).clip(1)
+    every = program.measure_on_host(spared) / whole.clip(1)
+    return np.asarray(np.where(whole > recording, own, every))
 
 
 def _scale_work(

@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 
 from gpuprof import units
+from gpuprof.measure.pace import Pace
+from gpuprof.measure.whole_run import UNLIKE
 from gpuprof.protocol.choices import REMOVABLE
 from gpuprof.replay.graph import Kind
 from gpuprof.replay.replayer import UNSOUND_SHARE, Replayed
@@ -21,9 +23,34 @@ _LACKS = {
 
 
 def doubt(outcome: Replayed) -> Iterator[str]:
+    yield from doubt_capture(outcome.job.pace)
     yield from _doubt_trace(outcome)
     yield from _doubt_changes(outcome)
     yield from _doubt_loader(outcome)
+
+
+def doubt_capture(pace: Pace) -> Iterator[str]:
+    """Where the captured steps may not stand for the run's."""
+    if not (run := pace.run) or not pace.captured_ns or any(t.is_selected for t in pace.timings):
+        return
+    captured, real = map(units.duration, (pace.captured_ns, run.step_ns))
+    opening = "The captured steps were not typical of the run"
+    if not pace.has_ordinary_steps:
+        yield (
+            f"{opening}: they hold a slow one of a kind that is rare. So predictions start from "
+            f"their mean without the profiler, {captured}, and not from the ordinary {real}."
+        )
+    elif abs((pace.captured_ns + pace.unseen_loading_ns) / run.step_ns - 1) > UNLIKE:
+        yield (
+            f"{opening}: without the profiler's overhead they take {captured}, and an ordinary "
+            f"one {real}. A larger --warmup captures later steps."
+        )
+    if run.before_ns and run.after_ns and run.after_ns > (1 + UNLIKE) * run.before_ns:
+        before, after = map(units.duration, (run.before_ns, run.after_ns))
+        yield (
+            f"Steps took {before} before the capture and {after} after it. A profiler can leave "
+            "hooks behind, so the job alone may be quicker."
+        )
 
 
 def is_host_bound(outcome: Replayed) -> bool:
@@ -51,9 +78,9 @@ def _doubt_trace(outcome: Replayed) -> Iterator[str]:
         )
     if not outcome.calibration.is_typical:
         yield (
-            f"The mean step takes {outcome.calibration.scale:.2f} times as long as those that "
-            "were replayed, and every figure is scaled to it. Choose steps that are alike with "
-            f"{spell('--step A:B')}."
+            f"The mean step takes {outcome.calibration.sample_scale:.2f} times as long as those "
+            "that were replayed, and every figure is scaled to it. Choose steps that are alike "
+            f"with {spell('--step A:B')}."
         )
     if not all(program.sample.trace.is_continuous for program in job.programs):
         yield (

@@ -117,13 +117,14 @@ def _list_pieces(outcome: Replayed, *breakdowns: str) -> pl.DataFrame:
     pieces = paths.name_pieces(outcome.job, outcome.path, *breakdowns)
     missed = outcome.calibration.missed_loading_ns * outcome.calibration.scale
     missed = missed if missed > 0 and not outcome.changes.frees_data else 0.0
-    scale = (outcome.path_ns - missed) / max(int(outcome.path.ns.sum()), 1)
-    name, kind = paths.DATA_LOADING
+    unseen = outcome.calibration.unseen_ns
+    scale = (outcome.path_ns - missed - unseen) / max(int(outcome.path.ns.sum()), 1)
     waited = missed + outcome.predicted_ns - outcome.path_ns
-    rest = {"name": [name], "kind": [kind], "ns": waited}
-    return pl.concat(
-        [pieces.with_columns(pl.col("ns") * scale), pl.DataFrame(rest)], how="diagonal"
+    rows = [(*paths.DATA_LOADING, waited), ("not in the captured steps", "unexplained", unseen)]
+    rest = pl.DataFrame(
+        rows, {"name": pl.String, "kind": pl.String, "ns": pl.Float64}, orient="row"
     )
+    return pl.concat([pieces.with_columns(pl.col("ns") * scale), rest], how="diagonal")
 
 
 def _list_parts(pieces: pl.DataFrame) -> list[PathPart]:

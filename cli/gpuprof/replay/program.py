@@ -18,6 +18,7 @@ from gpuprof.trace import classify
 from gpuprof.trace.arrays import NONE, Ints, Mask, np, sum_by
 from gpuprof.trace.events import drop_unclosed
 from gpuprof.trace.index import Index
+from gpuprof.trace.intervals import Union
 from gpuprof.trace.tracks import Moments
 
 _ONE_LAUNCH_NS = 1_000_000  # a host that takes longer between two launches has other work
@@ -74,6 +75,11 @@ class Program:
     def is_on_host(self) -> Mask:
         """By edge: whether it is the time of a thread that runs the model."""
         return self._host.is_team(self.thread[self.edges.target]) & (self.edges.delay > 0)
+
+    def measure_on_host(self, during: Union) -> Ints:
+        """By edge: how much of its time on such a thread lies in these stretches."""
+        start = self.time[self.edges.source]
+        return during.within(start, start + self.edges.delay * self.is_on_host)
 
     def list_collectives(self, position: int) -> pl.DataFrame:
         """With the nodes at which each starts and ends. `position` is among the programs."""

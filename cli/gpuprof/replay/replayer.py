@@ -1,10 +1,11 @@
 """Replaying a job under some changes: its step time, and the critical path that makes it up."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from gpuprof.measure.pace import Pace
+from gpuprof.measure.whole_run import UNLIKE
 from gpuprof.replay.changes import Certainty, Changes, apply
 from gpuprof.replay.graph import LONG_NS, Kind, Replay
 from gpuprof.replay.program import Program, Stretches
@@ -14,6 +15,7 @@ from gpuprof.trace.arrays import NONE, Ints, Mask, look_up, np
 
 UNSOUND_SHARE = 0.2  # of a path that is unexplained, above which its prediction is in doubt
 _TYPICAL = 0.1
+_FITTING_ROUNDS = 9
 _STARVED_SHARE = 0.1  # of a step spent waiting for workers, from which they may set its pace
 _REMOVED = {
     "data": (Kind.DATA,),
@@ -29,11 +31,17 @@ class Calibration:
 
     is_whole: bool  # the first step is timed too
     missed_loading_ns: float  # loading stalls too rarely for a few steps to show its mean
-    scale: float
+    sample_scale: float  # from the replayed steps to all the captured ones
+    real_scale: float = 1  # and on to the job's own, once the profiler's overhead is out
+    unseen_ns: float = 0  # by which the job's steps are slower than the captured ones, if by much
+
+    @property
+    def scale(self) -> float:
+        return self.sample_scale * self.real_scale
 
     @property
     def is_typical(self) -> bool:
-        return abs(self.scale - 1) <= _TYPICAL
+        return abs(self.sample_scale - 1) <= _TYPICAL
 
 
 class Replayer:
@@ -50,6 +58,13 @@ class Replayer:
         is_better = rate.is_typical or abs(rate.scale - 1) < abs(self._whole.scale - 1)
         has_rate = all(program.rate.steps < program.whole.steps for program in self.programs)
         self.calibration = rate if has_rate and is_better else self._whole
+        self._delay = self.ranks.edges.delay
+        if pace.run and pace.real_ns:
+            self.baseline_ns = round(pace.real_ns)
+            self._take_out_overhead()
+            self._whole, self.calibration = map(
+                self._meet_baseline, (self._whole, self.calibration)
+            )
 
     def has(self, *kinds: Kind) -> bool:
         return bool(self.ranks.edges.has_kind(*kinds).any())
@@ -84,12 +99,14 @@ class Replayer:
 
     def count_busy_workers(self, program: Program) -> int:
         """It is 0 unless they set the pace."""
-        is_starved = program.loading_ns > _STARVED_SHARE * self.baseline_ns
+        is_starved = (
+            program.loading_ns + self.pace.unseen_loading_ns > _STARVED_SHARE * self.baseline_ns
+        )
         return program.loading.count_workers() if program.loading.has_workers and is_starved else 0
 
     def _replay(self, changes: Changes, calibration: Calibration, delay: Ints | None) -> "Replayed":
         ranks, is_whole = self.ranks, calibration.is_whole
-        delays = np.split(ranks.edges.delay if delay is None else delay, ranks.first_edges[1:])
+        delays = np.split(self._delay if delay is None else delay, ranks.first_edges[1:])
         pairs = zip(self.programs, delays, strict=False)
         changed = [apply(changes, *pair, is_whole=is_whole) for pair in pairs]
         delay = ranks.extend(np.concatenate([new for new, _ in changed]))
@@ -102,7 +119,7 @@ class Replayer:
         steps = [int(lengths.sum()) / stretches.steps for stretches, lengths in timed]
         pace = steps.index(min(steps) if is_apart else max(steps))
         missed_ns = 0 if changes.frees_data else calibration.missed_loading_ns
-        path_ns = round((steps[pace] + missed_ns) * calibration.scale)
+        path_ns = round((steps[pace] + missed_ns) * calibration.scale + calibration.unseen_ns)
         loader_ns = round(max(self._find_loader_pace(changes, p) for p in self.programs))
         return Replayed(
             self, changes, calibration, replay, kept, pace, *timed[pace], path_ns, loader_ns
@@ -130,6 +147,31 @@ class Replayer:
         misses = (program.loading_ns - timed.loading_ns for program, timed in pairs)
         missed = min(0, max(misses, key=abs), key=lambda ns: abs(replayed + ns - self.baseline_ns))
         return Calibration(is_whole, missed, self.baseline_ns / (replayed + missed))
+
+    def _take_out_overhead(self) -> None:
+        """No more than brings the step to the baseline. With less to do, a host gets further ahead,
+        so this may be less than the GPU was idle for."""
+        costs = np.concatenate([p.measure_on_host(p.sample.overhead) for p in self.programs])
+        recorded, share = self._delay[: len(costs)], 1.0
+        for bit in range(1, _FITTING_ROUNDS if costs.any() else 0):
+            less = recorded - np.rint(costs * (share - 0.5**bit)).astype(np.int64)
+            share -= 0.5**bit * (
+                self._replay(Changes(), self.calibration, less).path_ns <= self.baseline_ns
+            )
+        self._delay = recorded - np.rint(costs * share).astype(np.int64)
+
+    def _meet_baseline(self, calibration: Calibration) -> Calibration:
+        """Workers fill their queue while a profiler starts, so a capture may miss the wait."""
+        replayed = self._replay(Changes(), calibration, None).path_ns
+        missed = calibration.missed_loading_ns + self.pace.unseen_loading_ns / calibration.scale
+        known = replayed + self.pace.unseen_loading_ns
+        if (
+            self.baseline_ns > (1 + UNLIKE) * known
+        ):  # no change to what was seen would touch the rest
+            return replace(
+                calibration, missed_loading_ns=missed, unseen_ns=self.baseline_ns - known
+            )
+        return replace(calibration, missed_loading_ns=missed, real_scale=self.baseline_ns / known)
 
     def _find_loader_pace(self, changes: Changes, program: Program) -> float:
         """Workers load beside the step, so they are a rate: a step's batches over their number."""

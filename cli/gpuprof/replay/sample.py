@@ -2,10 +2,12 @@
 
 from dataclasses import dataclass, replace
 
+from gpuprof.measure.rank import Rank
 from gpuprof.replay.loading import find_loading, measure_per_step
 from gpuprof.trace.arrays import Ints, Mask, np, split_by
 from gpuprof.trace.events import Events
 from gpuprof.trace.index import Index
+from gpuprof.trace.intervals import NEVER, Union
 from gpuprof.trace.model import Trace
 
 _FEWEST_STEPS = 2  # beside the one that leads into them
@@ -21,10 +23,16 @@ class Sample:
     steps: int  # that it was chosen from
     kernels: list[str]  # the names in the whole trace
     loading_ns: float | None  # in the mean of those steps, unless it has them all
+    overhead: Union = NEVER  # the profiler's
 
     @property
     def events(self) -> int:
         return self.trace.calls.height + self.trace.activities.height
+
+
+def sample_rank(rank: Rank, most_events: int, *, is_alone: bool) -> list[Sample]:
+    samples = take_samples(rank.index, rank.steps, most_events, rank.number, is_alone=is_alone)
+    return [replace(sample, overhead=rank.overhead) for sample in samples]
 
 
 def take_samples(

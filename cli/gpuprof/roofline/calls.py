@@ -11,9 +11,8 @@ from gpuprof.roofline import attention, products, traffic
 from gpuprof.roofline.arguments import PRECISION_BYTES, Arguments, Cost, guess_precision
 from gpuprof.trace import families
 from gpuprof.trace.arrays import NONE, Ints, Mask, look_up, np, sum_by, to_series
-from gpuprof.trace.events import Events, Work
+from gpuprof.trace.events import Events, Work, drop_unclosed
 from gpuprof.trace.index import Index
-from gpuprof.trace.markers import drop_unclosed
 
 MATRIX_OPERATORS = {
     **dict.fromkeys(products.PRODUCTS, families.MATRIX_PRODUCT),

@@ -16,6 +16,7 @@ from gpuprof.trace.arrays import np
 from gpuprof.trace.names import REPEAT
 
 UNEXPLAINED, LOST_RECORDS, IDLE_IN_SET_UP = "unexplained", "lost records", f"idle: {SET_UP}"
+OVERHEAD = Cause.PROFILER, f"idle: {Cause.PROFILER}"
 _UNCLAIMED = {Cause.LATENCY: "idle: launch latency", Cause.LOST_RECORDS: LOST_RECORDS}
 
 
@@ -36,6 +37,11 @@ class Budget(msgspec.Struct, frozen=True):
     misses_most_work: bool = False  # which lies outside the ranges that were taken for steps
     set_up_busy_ns: int = 0  # the GPU's work before the analysed time,
     after_busy_ns: int = 0  # and after it
+    profiler_ns: int = 0  # its part of the total, where the step without it is known
+
+    @property
+    def real_ns(self) -> int:
+        return self.total_ns - self.profiler_ns
 
     @property
     def leaves_out_a_phase(self) -> bool:
@@ -46,7 +52,7 @@ class Budget(msgspec.Struct, frozen=True):
         return sum(part.ns for part in self.parts if part.name in names)
 
     def share_of(self, *names: str) -> float:
-        return self.add(*names) / (self.total_ns or 1)
+        return self.add(*names) / (self.real_ns or 1)
 
 
 def _observe(rank: Rank) -> Iterator[Budget]:
@@ -104,6 +110,7 @@ def _conclude(rows: list[Budget], job: Conclusions) -> list[Budget]:
         name = "communication" if row.device is None else TITLES["exposed_comm_ns"]
         parts[name] -= (skew := min(job[PACE].skews[row.rank], parts[name]))
         row = replace(row, outside_ns=row.outside_ns + skew, set_up_ns=row.set_up_ns + skew)
+        row = replace(row, profiler_ns=row.add(*OVERHEAD) if job[PACE].run else 0)
         budgets.append(replace(row, total_ns=row.total_ns - skew, parts=_list_parts(parts)))
     return budgets
 

@@ -47,6 +47,7 @@ class StepTime(msgspec.Struct, frozen=True):
 
     count: int
     mean_ns: float
+    unprofiled_ns: float | None  # the mean ordinary step outside the capture
     median_ns: float
     min_ns: int
     max_ns: int
@@ -79,7 +80,11 @@ def _observe(rank: Rank) -> Iterator[Step]:
             devices[int(row)].append(StepOnDevice(gpu.device, **parts))
     phases = {}
     if not rank.gpus:
-        time = rank.host_time if len(every) == len(rank.steps) else HostTime(rank.index, every)
+        time = (
+            rank.host_time
+            if len(every) == len(rank.steps)
+            else HostTime(rank.index, every, rank.overhead)
+        )
         phases = time.split_by_step()
     for row, step in enumerate(rank.trace.steps.iter_rows(named=True)):
         times = step["end"] - step["start"], step["host_end"] - step["host_start"]
@@ -99,6 +104,7 @@ def _measure_time(job: Conclusions) -> StepTime | None:
     return StepTime(
         count=len(steady),
         mean_ns=mean,
+        unprofiled_ns=run.step_ns if (run := job[PACE].run) else None,
         median_ns=float(np.median(durations)),
         min_ns=int(durations.min()),
         max_ns=int(durations.max()),

@@ -28,12 +28,15 @@ class BackwardCosts:
     """Each gradient function's host time and GPU work, as a moment in its forward operator."""
 
     def __init__(self, index: Index) -> None:
-        functions, numbers = find_gradient_functions(index)
-        work = index.work
+        gradients, numbers = find_gradient_functions(index)
+        modules, work = index.spans("module"), index.work
+        # A block is recomputed inside its last function, but each module answers for itself.
+        again = modules.rows[index.is_recomputed(modules)]
+        functions = index.all_spans[np.append(gradients.rows, again)]
+        forward = np.append(find_forward_operators(index, gradients, numbers), again)
         owner = functions.on_threads.find_innermost(work.thread, work.launch_start)
         # Reentrant checkpointing runs a backward pass of its own inside one function.
         host_ns = functions.on_threads.compute(intervals.self_times)
-        forward = find_forward_operators(index, functions, numbers)
         known = np.flatnonzero(forward != NONE)
         self.functions = functions[known]
         self.host_ns = host_ns[known]

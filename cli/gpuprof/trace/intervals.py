@@ -142,6 +142,9 @@ class Union:
         self.end: Ints = reach[np.roll(is_first, -1)]
         self.total = int((self.end - self.start).sum())
 
+    def __or__(self, other: "Union") -> "Union":
+        return Union(np.append(self.start, other.start), np.append(self.end, other.end))
+
     def covers(self, times: Ints) -> Mask:
         latest = np.searchsorted(self.start, times, side="right") - 1
         return look_up(self.end, latest, UNKNOWN) > times
@@ -169,3 +172,6 @@ class Union:
         unspent = np.where(begun > 0, np.maximum(self.end[begun - 1] - times, 0), 0)
         covered: Ints = self._before[begun] - unspent
         return covered
+
+
+NEVER = Union(*np.zeros((2, 0), dtype=np.int64))

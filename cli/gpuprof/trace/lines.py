@@ -1,12 +1,13 @@
 """The lines of the program's own code that a thread was at."""
 
 import re
+from collections import Counter
 from functools import cached_property
 from pathlib import PureWindowsPath
 
 import msgspec
 
-from gpuprof.protocol.notes import HELD_UP, IN_PYTHON
+from gpuprof.protocol.notes import FRAMEWORK, HELD_UP, IN_PYTHON
 from gpuprof.trace.arrays import NONE, Ints, look_up, np, split_by, sum_by
 from gpuprof.trace.backward import find_forward_operators, find_gradient_functions
 from gpuprof.trace.events import Events, Work
@@ -26,6 +27,7 @@ class Source(msgspec.Struct, frozen=True, omit_defaults=True):
     calls: str | None = None  # the library's function that it mostly called
     share: float | None = None  # of what it is blamed for, if not nearly all
     or_before: bool = False  # the time may be that of a line just before it
+    framework: str | None = None  # its own line, as `transformers/trainer.py:2674 in train`
 
     @property
     def name(self) -> str:
@@ -35,7 +37,8 @@ class Source(msgspec.Struct, frozen=True, omit_defaults=True):
         calls = f", calling {self.calls}" if self.calls else ""
         share = f" ({self.share:.0%} of it)" if self.share else ""
         before = " or just before it" if self.or_before else ""
-        return f"{self.name} in {self.function}{before}{calls}{share}"
+        inside = f", then {self.framework}" if self.framework else ""
+        return f"{self.name} in {self.function}{before}{inside or calls}{share}"
 
 
 class Stacks:
@@ -45,7 +48,9 @@ class Stacks:
         self.sources: list[Source] = []
         self._numbers: dict[tuple[str, int], int] = {}
         self.callees = [text.partition("\n")[0] for text in texts]
-        self.frames = [self._number_frames(text.split("\n")[1:]) for text in texts]
+        lines = [text.split("\n")[1:] for text in texts]
+        self.frames = [self._number_frames(own) for own in lines]
+        self.frameworks = [_name_framework_lines(own) for own in lines]
         self.nearest = np.array([next(iter(own), NONE) for own in self.frames], dtype=np.int32)
 
     def add_by_line(self, weights: Ints) -> Ints:
@@ -81,16 +86,33 @@ class Stacks:
             calls=calls if is_telling else None,
             or_before=2 * callees.get(HELD_UP, 0) > sum(callees.values()),
             share=round(share, 3) if share < 0.8 else None,
+            framework=self._find_framework_line(weights * (self.nearest == line)),
         )
+
+    def _find_framework_line(self, weights: Ints) -> str | None:
+        """The deepest that holds most of the weight, of the stacks that know theirs."""
+        sums: Counter[tuple[str, ...]] = Counter()
+        for stack in np.flatnonzero(weights > 0).tolist():
+            if (path := self.frameworks[stack]) or self.callees[stack]:
+                sums.update({path[:depth]: int(weights[stack]) for depth in range(len(path) + 1)})
+        deepest = max((path for path, ns in sums.items() if 2 * ns > sums[()]), key=len, default=())
+        return deepest[-1] if deepest else None
 
     def _number_frames(self, texts: list[str]) -> list[int]:
         numbers, function = [], ""
-        for frame in filter(None, map(FRAME.fullmatch, reversed(texts))):
+        own = (text for text in reversed(texts) if not text.startswith(FRAMEWORK))
+        for frame in filter(None, map(FRAME.fullmatch, own)):
             function = function if function and _COMPREHENSION.fullmatch(frame[3]) else frame[3]
             numbers.append(self._numbers.setdefault((frame[1], int(frame[2])), len(self.sources)))
             if numbers[-1] == len(self.sources):
                 self.sources.append(Source(frame[1], int(frame[2]), function))
         return list(dict.fromkeys(reversed(numbers)))
+
+
+def _name_framework_lines(texts: list[str]) -> tuple[str, ...]:
+    """From the outside in."""
+    inside = (text[len(FRAMEWORK) :] for text in reversed(texts) if text.startswith(FRAMEWORK))
+    return tuple(f"{f[1]}:{f[2]} in {f[3]}" for f in map(FRAME.fullmatch, inside) if f)
 
 
 class Lines(Stacks):

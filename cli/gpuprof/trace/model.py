@@ -9,6 +9,7 @@ from typing import Any
 import polars as pl
 
 from gpuprof.errors import GpuprofError
+from gpuprof.protocol.journal import Journal
 from gpuprof.trace.replays import Replay
 from gpuprof.wording import spell
 
@@ -168,6 +169,7 @@ class Trace:
 
     # Nsight Compute's launches: its own, or those of a report that was given beside it.
     replays: Sequence[Replay] = field(default_factory=list)
+    journals: Sequence[Journal] = ()  # the agent's, from the `.run.json` beside it
     devices: Mapping[int, Device] = field(default_factory=dict)
     process_names: Mapping[int, str] = field(default_factory=dict)
     process_ranks: Mapping[int, int] = field(default_factory=dict)  # where it holds several ranks

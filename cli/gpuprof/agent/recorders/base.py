@@ -1,7 +1,8 @@
 from __future__ import annotations
 
+from contextlib import AbstractContextManager
 from functools import partial
-from typing import Callable
+from typing import Any, Callable
 
 import torch
 
@@ -9,6 +10,7 @@ from gpuprof.protocol.plan import Plan
 from gpuprof.protocol.status import Status
 
 End = Callable[[], object]
+_FAST_RANGE: Any = getattr(torch._C._profiler, "_RecordFunctionFast", None)  # from torch 2.2
 
 
 class Recorder:
@@ -49,3 +51,18 @@ class Recorder:
         # Unlike record_function, this calls no operator, so tracers and dispatch modes miss it.
         handle = torch.autograd._record_function_with_args_enter(name)
         return partial(torch.autograd._record_function_with_args_exit, handle)
+
+    def make_range(self, name: str) -> AbstractContextManager[object]:
+        """The cheapest kind, for the many modules inside a model."""
+        return _FAST_RANGE(name) if _FAST_RANGE else Range(partial(self.begin, name))
+
+
+class Range:
+    def __init__(self, begin: Callable[[], End]) -> None:
+        self._begin = begin
+
+    def __enter__(self) -> None:
+        self._end = self._begin()
+
+    def __exit__(self, *_: object) -> None:
+        self._end()

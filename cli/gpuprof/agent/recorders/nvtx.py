@@ -12,7 +12,7 @@ from typing import Any, Callable
 import torch
 
 from gpuprof.agent import gpu
-from gpuprof.agent.recorders.base import End, Recorder
+from gpuprof.agent.recorders.base import End, Range, Recorder
 from gpuprof.agent.recorders.operator_ranges import operator_ranges
 from gpuprof.errors import GpuprofError
 from gpuprof.protocol.labels import CAPTURE_RANGE
@@ -41,6 +41,9 @@ class _NvtxRecorder(Recorder):
             return partial(nvtx.end, nvtx.start(name))
         nvtx.push(name)
         return nvtx.pop
+
+    def make_range(self, name: str) -> Range:
+        return Range(partial(self.begin, name))
 
     def prepare(self) -> None:
         self._load_nvtx()

@@ -5,6 +5,6 @@ RULE = make_rule(
     "checkpoint",
     Cause.CHECKPOINT,
     "Saving a checkpoint",
-    "Save less often, or in the background (torch.distributed.checkpoint.async_save). If saves are "
-    "rarer than in this capture, so is the cost.",
+    "Save less often, or in the background (torch.distributed.checkpoint.async_save).",
+    lambda _: " If saves are rarer than in this capture, so is the cost.",
 )

@@ -41,4 +41,10 @@ def _on_gpu(gpu: Gpu) -> Fault | None:
     return _report(gpu.rank, gpu.measure(gpu.work[is_own]))
 
 
-RULE = Rule("evaluation", "no evaluation", on_gpu=_on_gpu, on_host=_on_host)
+RULE = Rule(
+    "evaluation",
+    "no evaluation",
+    on_gpu=_on_gpu,
+    on_host=_on_host,
+    for_pauses=(EVALUATION, _ADVICE),
+)

@@ -1,7 +1,7 @@
 from gpuprof import units
 from gpuprof.findings.base import Claimant, Fault, Rule
 from gpuprof.measure.claims import Claim
-from gpuprof.measure.idle import IdlePieces
+from gpuprof.measure.idle import QUEUED_SHARE, IdlePieces
 from gpuprof.measure.rank import Gpu
 from gpuprof.replay.changes import Changes
 from gpuprof.trace.arrays import Mask
@@ -13,11 +13,14 @@ def _claim(idle: IdlePieces, gpu: Gpu) -> Mask:
     return idle.is_overhead & idle.gaps.is_short[idle.gap] & (gpu.median_work_ns < _SMALL_WORK_NS)
 
 
-def _explain(gpu: Gpu, claim: Claim) -> Fault:
+def _explain(gpu: Gpu, claim: Claim) -> Fault | None:
+    run, busy = gpu.rank.run, gpu.scale.divide(gpu.times["busy_ns"])
+    if run and busy > (1 - QUEUED_SHARE) * run.typical_ns:  # only the profiler makes it wait
+        return None
     evidence = (
         f"The GPU idled for {gpu.scale.time(claim.ns)} between launches, in "
         f"{gpu.scale.count(claim.gaps, 'gap')} of under 1 ms. The median kernel takes "
-        f"{units.duration(gpu.median_work_ns)}. The profiler's own overhead adds to this."
+        f"{units.duration(gpu.median_work_ns)}."
     )
     index, work = gpu.rank.index, gpu.work
     advice = "Give each launch more work: fuse small kernels, or replay them as one CUDA graph."

@@ -6,7 +6,9 @@ from gpuprof.measure.rank import Gpu
 _ADVICE = "The program does not pay this when it runs alone, so leave it out of your figures."
 
 
-def _explain(gpu: Gpu, claim: Claim) -> Fault:
+def _explain(gpu: Gpu, claim: Claim) -> Fault | None:
+    if gpu.rank.run:  # it is left out of every figure already
+        return None
     evidence = (
         f"The GPU idled for {gpu.scale.time(claim.ns)} while the profiler held the host up, in "
         f"{describe_places(claim.places)}."
