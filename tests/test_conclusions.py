@@ -12,7 +12,7 @@ MS = 1_000_000
     [
         ("corpus/pairs/vit-workers0.nsys-rep", "tf32"),
         ("corpus/pairs/vit-dali.nsys-rep", "tf32"),
-        ("corpus/pairs/vit-dali-bf16.nsys-rep", None),
+        ("corpus/pairs/vit-dali-bf16.nsys-rep", "unfused"),
         ("corpus/nsys/jax-xla.nsys-rep", "tf32"),
         ("corpus/nsys/h100-2gpu-copy-bound.sqlite", "exposed-copies"),
         ("corpus/pytorch/mi300-checkpoint.json.gz", "exposed-communication"),

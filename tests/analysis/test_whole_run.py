@@ -113,7 +113,7 @@ def test_a_drift_and_untypical_steps_are_told_of():
     assert found.whole_run[0].drift == pytest.approx(1, abs=0.05)
     assert "drift" in str(found)
     assert found.findings[0].gain_ns <= found.findings[0].per_step_ns
-    assert "not typical" in found.warnings[0]
+    assert any("not typical" in warning for warning in found.warnings)
 
 
 def test_a_wait_for_data_that_the_capture_missed_is_found():

@@ -69,7 +69,7 @@ def test_files_appear_while_the_job_runs_on_and_ctrl_c_then_changes_nothing(back
     facts = json.loads(Path("p.run.json").read_text())
     assert (facts["exit_status"], facts["complete"]) == (128 + signal.SIGINT, True)
     assert not [name for name in files() if re.match(r"\.|p\.(new|partial)", name)]
-    assert "ProfilerStep" in logged()
+    assert "Findings" in logged()
 
 
 def test_the_next_run_recovers_what_a_killed_gpuprof_left(backend):

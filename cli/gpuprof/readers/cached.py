@@ -13,6 +13,7 @@ import msgspec
 import polars as pl
 import xxhash
 
+from gpuprof.protocol.journal import Journal
 from gpuprof.readers.source import Source
 from gpuprof.system import cache
 from gpuprof.trace.model import Device, Notice, Part, Trace
@@ -28,6 +29,7 @@ class _Facts(msgspec.Struct):
     thread_names: dict[tuple[int, int], str]
     notices: tuple[Notice, ...]
     diagnostics: tuple[str, ...]
+    journals: tuple[Journal, ...]
     plain: dict[str, Any]
 
 

@@ -49,7 +49,12 @@ def holds_a_step(ranges: Events, steps: Events) -> Mask:
         Moments(steps.thread, time).count_within(ranges.thread, ranges.start, ranges.end) > 0
         for time in (start, last_moments)
     )
-    return has_start & has_end
+    # A range that only lies across a border has one step's end and the next one's start.
+    return (
+        has_start
+        & has_end
+        & (ranges.length >= (last_moments - start).min(initial=np.iinfo(np.int64).max))
+    )
 
 
 def _is_during_steps(ranges: Events, steps: Events) -> Mask:

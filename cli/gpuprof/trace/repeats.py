@@ -77,8 +77,10 @@ def _close_spans(index: Index, launches: _Launches, borders: Ints, end: Ints) ->
     spans, times = drop_unclosed(index.spans("op", "module", "range")), end[borders - 1]
     spans = spans[np.isin(spans.thread, launches.thread)]
     step = np.searchsorted(times, spans.end) - 1
+    kernels = np.flatnonzero(launches.token != _BOUNDARY)  # such a span may still wait for them
+    following = np.append(launches.start[kernels], np.iinfo(np.int64).max)
+    following = following[np.searchsorted(kernels, borders)]
     # Nothing follows the last step, so it gets as long as the others have.
-    following = np.append(launches.start, np.iinfo(np.int64).max)[borders]
     following[-1] = min(following[-1], times[-1] + (following - times)[:-1].max(initial=0))
     closes = (step != NONE) & (spans.start < times[step]) & (spans.end <= following[step])
     np.maximum.at(times, step[closes], spans.end[closes])
