@@ -9,6 +9,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import psutil
+import pytest
 from click.testing import CliRunner
 
 from gpuprof.commands.main import cli
@@ -100,3 +101,10 @@ def executable(path, text):
     path.write_text(text)
     path.chmod(0o755)
     return path
+
+
+def sample_of(cases, every):
+    """For `parametrize`: the cases between every so many run only with `-m sweep`."""
+    return [
+        pytest.param(c, marks=[pytest.mark.sweep] if n % every else []) for n, c in enumerate(cases)
+    ]

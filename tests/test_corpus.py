@@ -17,7 +17,7 @@ from gpuprof import units
 from gpuprof.commands.main import cli
 from gpuprof.measure.breakdown import PARTS
 from gpuprof.trace.names import api_name
-from support import EXPECTED, as_json, invoke, tables
+from support import EXPECTED, as_json, invoke, sample_of, tables
 
 # The corpus also has folders of formats that gpuprof does not read.
 READ = ("legacy-logs", "nsys", "nsys-csv", "nvprof", "nvprof-logs", "paddle", "pairs", "pytorch")
@@ -72,7 +72,7 @@ def test_rows_match_live_nvprof_and_its_own_logs(corpus, nvprof, name):
         )
 
 
-@pytest.mark.parametrize("name", NSYS_REPORTS)
+@pytest.mark.parametrize("name", sample_of(NSYS_REPORTS, 2))
 def test_rows_match_live_nsys_stats(corpus, nsys, name):
     subprocess.run([nsys, "export", "-t", "sqlite", "-q", "true", "-o", "a.sqlite", corpus / name])
     reports = "cuda_gpu_sum,cuda_api_sum,cuda_gpu_trace"
@@ -101,7 +101,7 @@ def test_rows_match_live_nsys_stats(corpus, nsys, name):
         }
 
 
-@pytest.mark.parametrize("name", WITH_EVENTS)
+@pytest.mark.parametrize("name", sample_of(WITH_EVENTS, 4))
 def test_perfetto_keeps_the_whole_timeline_and_it_reads_back(corpus, nsys, perfetto_check, name):
     invoke("timeline", "--profile_path", corpus / name, "--timeline_path", "t.json")
     query = (
