@@ -142,13 +142,6 @@ def test_a_product_that_memory_limits_gains_only_from_its_halved_bytes():
     assert found.findings[0].gain_ns == pytest.approx(106_300, rel=0.001)
 
 
-@pytest.mark.parametrize(("operator", "trains"), [("aten::mm", False), ("MmBackward0", True)])
-def test_only_training_hears_of_an_optimizer(operator, trains):
-    launches = [e for t in range(0, MS, 50_000) for e in launched(t, t, t + 1000)]
-    found = analyse(span(0, 1, "aten::add", "op"), span(2, MS, operator, "op"), *launches)
-    assert ("optimizer" in found.findings[0].advice) == trains
-
-
 def test_on_a_cpu_what_no_phase_covers_has_a_row_and_a_finding():
     def step(start):
         return [

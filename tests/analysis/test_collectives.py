@@ -28,6 +28,8 @@ def rows_of(*paths):
         ("_allgather_base", 62_500, 250_000, "all-gather", 7.5),
         ("_reduce_scatter_base", 250_000, 62_500, "reduce-scatter", 7.5),
         ("all_to_allv", 250_000, 250_000, "all-to-all", 7.5),
+        ("gather", 62_500, 250_000, "gather", 7.5),
+        ("scatter", 250_000, 62_500, "scatter", 7.5),
         ("broadcast", 250_000, 250_000, "broadcast", 10),
     ],
 )
@@ -111,3 +113,36 @@ def test_gpus_in_one_file_are_ranks_without_labels():
     late[-1]["pid"] = late[-1]["args"]["device"] = 1
     (row,) = rows_of(chrome_file(early + late))
     assert (row["ranks_seen"], row["wait_ns"]) == (2, 900_000)
+
+
+@pytest.mark.parametrize(("parts", "gb_per_s"), [("[1, 9]", 1), ("[1, 2, ..., 9]", None)])
+def test_an_uneven_all_to_all_moves_only_what_leaves_the_rank(parts, gb_per_s):
+    events = collective(1, 10, 100, "all_to_allv")
+    events[0]["args"] |= {"In split size": parts, "Out split size": parts}
+    (row,) = rows_of(chrome_file(events, distributedInfo={"rank": 1}))
+    assert row["bus_bytes_per_s"] == (gb_per_s and pytest.approx(gb_per_s * 1e9))
+
+
+def test_a_coalesced_call_has_all_its_tensors():
+    inputs = {"Input Dims": [[100], [150]], "Input type": ["float", "float"]}
+    named = event("nccl:all_reduce_coalesced", 10, 3, "user_annotation", **inputs)
+    assert rows_of(chrome_file([named, *collective(1, 10, 100)[1:]]))[0]["bytes"] == 1000
+
+
+def test_a_batch_carries_the_sends_and_receives_recorded_before_it():
+    kinds = enumerate(["send", "send", "recv"])
+    records = [collective(0, 10 * n, 0, kind)[0] for n, kind in kinds]
+    (row,) = rows_of(chrome_file([*records, *collective(1, 50, 100, "coalesced", 0, 0)]))
+    assert (row["name"], row["bytes"]) == ("send/receive", 2 * 10**6)
+
+
+def test_some_of_a_jobs_ranks_are_said_to_be_so():
+    paths = [
+        chrome_file(
+            collective(1, 10, 100), f"{n}.json", distributedInfo={"rank": n, "world_size": 128}
+        )
+        for n in range(2)
+    ]
+    assert any(
+        "2 of the job's 128 ranks" in text for text in as_json("analyze", *paths)["warnings"]
+    )

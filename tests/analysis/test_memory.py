@@ -153,3 +153,14 @@ def test_real_snapshots(corpus, name, figures):
 def test_a_leak_now_and_then_is_one_unless_it_has_stopped(steps, leaks):
     (gpu,) = as_json("memory", train(6 * MIB, leaking=steps))["devices"]
     assert (gpu["growth_per_step_bytes"], bool(gpu["leak"])) == (len(steps) * MIB, leaks)
+
+
+def test_a_private_pool_is_of_no_use_to_a_failed_request():
+    snapshot = pickle.loads(make_snapshot().read_bytes())
+    pool = {"address": 20_000, "total_size": 8192, "segment_pool_id": (1, 0), "stream": 5}
+    snapshot["segments"].append(pool | {"blocks": [{"size": 8192, "state": "inactive"}]})
+    Path("s.pickle").write_bytes(pickle.dumps(snapshot))
+    assert as_json("memory", "s.pickle")["devices"][0]["failures"][0]["private_pool_bytes"] == 8192
+    assert "8.000 KiB is unused in private pools" in " ".join(
+        invoke("memory", "s.pickle").stdout.split()
+    )

@@ -2,6 +2,7 @@
 
 import pytest
 
+import gpuprof
 from builders import chrome_file, event, kernel, make_trace
 from gpuprof import Profile
 from support import as_json, tables
@@ -46,3 +47,13 @@ def test_colliding_correlation_ids_stay_with_their_rank(label):
 def test_colliding_ids_without_labels_draw_a_warning():
     found = as_json("summary", merged_file(lambda _rank, pid: pid))
     assert "the same correlation ids" in found["warnings"][0]
+
+
+def test_two_gpus_with_the_same_ids_go_to_two_processes():
+    """The second GPU's kernels come after both processes' launches, and nearer to the second's."""
+    events = []
+    for pid, launch, device, start in ((100, 0, 0, 300), (200, 250, 1, 400)):
+        events.append(event("cudaLaunchKernel", launch, 1, "cuda_runtime", pid, pid, correlation=1))
+        events.append(event("k", start, 5, "kernel", device, 7, correlation=1))
+    work = gpuprof.load(chrome_file(events)).activities
+    assert sorted(work["pid"]) == [100, 200]

@@ -366,3 +366,63 @@ def test_a_small_call_that_takes_long_is_not_bound_by_latency():
     assert as_json("roofline", path)["rows"][0]["bound"] == "memory"
     (finding,) = as_json("analyze", path)["findings"]
     assert (finding["id"], finding["lost_ns"]) == ("below-peak", 100_000)
+
+
+def rows_of(*operators, **options):
+    return gpuprof.load(trace_of(*operators, **options)).roofline().rows
+
+
+def test_a_grouped_weight_gradient_writes_a_matrix_for_each_group():
+    (row,) = rows_of(operator("_grouped_mm", [[64, 256], [256, 32], [8]], 10))
+    assert (row.flops, row.bytes) == (2 * 64 * 256 * 32, 2 * (64 * 256 + 256 * 32 + 8 * 64 * 32))
+
+
+def test_fp4_packs_two_numbers_in_an_element():
+    shapes = [[64, 128], [8, 128, 32], *[[]] * 6, [8]]
+    product = operator("_scaled_grouped_mm_v2", shapes, 10, dtype="c10::Float4_e2m1fn_x2")
+    (row,) = rows_of(product)
+    assert (row.precision, row.flops) == ("fp4", 2 * 64 * 256 * 32)
+
+
+def test_cublas_fp8_kernels_give_their_type():
+    product = operator("mm", [[64, 64], [64, 64]], 10, dtype="", kernel="nvjet_sm90_qqtst_128x128")
+    assert rows_of(product)[0].precision == "fp8"
+
+
+def test_attention_in_place_costs_the_same():
+    tensors, scalars = [[2, 128, 4, 64]] * 3, [*[""] * 8, "True"]
+    plain = operator("_flash_attention_forward", [*tensors, *[[]] * 6], 10, scalars)
+    name = "_flash_attention_forward_no_dropout_inplace"
+    in_place = operator(name, [tensors[0], *tensors, *[[]] * 6], 10, ["", *scalars])
+    assert [(r.flops, r.bytes) for r in rows_of(plain, in_place)] == [(16_777_216, 524_288)] * 2
+
+
+@pytest.mark.parametrize(("aligned_us", "reason"), [(300, "unaligned"), (1000, None)])
+def test_padding_is_advised_unless_aligned_calls_are_as_slow(aligned_us, reason):
+    odd = operator("mm", [[4096, 4097], [4097, 4096]], 1000)
+    rows = rows_of(odd, operator("mm", [[4096, 4096], [4096, 4096]], aligned_us))
+    assert next(row.reason_id for row in rows if "4097" in row.shapes) == reason
+
+
+def test_the_mfu_leaves_out_recomputation_and_the_hfu_does_not():
+    inputs = {"shapes": "[[1000,1000],[1000,1000]]", "dtypes": '["c10::Half","c10::Half"]'}
+    events = [span(100, 200, "autograd::engine::evaluate_function: MmBackward0", "op")]
+    events.append(span(110, 130, "aten::linear", "op", sequence=5))
+    for n, start in enumerate([10, 115, 150, 160]):
+        events.append(span(start, start + 5, "aten::mm", "op", **inputs))
+        events += launched(start + 1, 1000 + n * 10**6, 1000 + (n + 1) * 10**6, "gemm")
+    found = gpuprof.Profile([make_trace(*events)]).roofline(peak_flops=4)
+    assert (found.mfu, found.hfu) == pytest.approx((0.375, 0.5))
+
+
+@pytest.mark.parametrize(
+    ("name", "sms", "tflops"),
+    [
+        *[("NVIDIA H100", 132, 989), ("NVIDIA H200 NVL", 132, 835.5), ("NVIDIA H20", 78, 148)],
+        *[("NVIDIA GB200", 152, 2500), ("NVIDIA L40", 142, 181), ("NVIDIA L40S", 142, 362)],
+        *[("NVIDIA GH200 144G HBM3e", 132, 989), ("NVIDIA A40", 84, 149.7)],
+    ],
+)
+def test_gpus_with_similar_names_have_their_own_peaks(name, sms, tflops):
+    found = peaks.find_peaks(Device(name, sms=sms), peaks.Given())
+    assert found.flops_per_s["bf16"] == pytest.approx(tflops * 1e12)

@@ -46,3 +46,14 @@ def test_family_and_tensor_cores(name, expected, cores):
 )
 def test_the_operator_says_more_than_the_name(kernel, operator, expected):
     assert classify_kernel(kernel, operator) == expected
+
+
+@pytest.mark.parametrize(
+    ("kernel", "family"),
+    [
+        ("triton_tem_fused_zeros_1", "attention"),
+        ("triton_tem_fused_addmm_relu_3", "matrix product"),
+    ],
+)
+def test_a_template_without_a_product_is_flex_attention(kernel, family):
+    assert classify_kernel(kernel) == family

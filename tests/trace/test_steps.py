@@ -217,10 +217,10 @@ def test_long_first_batches_are_steady_but_cold_kernels_are_not(grid_varies, ste
 
 
 def test_an_optimizer_of_small_kernels_is_a_finding_without_shapes():
-    small = ["at::native::vectorized_elementwise_kernel"] * 8
+    small = [f"at::native::vectorized_elementwise_kernel<{n}>" for n in range(8)]
     events = launch_all(*[[*FORWARD[:5], *small]] * 6)
     events += [span((13 * n + 5) * MS, (13 * n + 12) * MS + 500, "optimizer") for n in range(6)]
     found = analyse(*events)
     assert [(row.name, row.calls) for row in found.phases] == [("optimizer", found.step_time.count)]
-    assert (found.findings[0].id, found.findings[0].per_step_ns) == ("unfused", 8 * MS)
+    assert (found.findings[0].id, found.findings[0].per_step_ns) == ("unfused-optimizer", 8 * MS)
     assert "fused=True" in found.findings[0].advice

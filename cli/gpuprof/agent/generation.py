@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from gpuprof.protocol import labels
+from gpuprof.protocol import labels, settings
 
 _TOKENS = ("decoder_input_ids", "input_ids", "inputs_embeds", "idx", "tokens")
 _GENERATES = re.compile(r"_*generate(_(text|token|stream|sample|response|completion|sequence)s?)?")
@@ -33,6 +33,17 @@ class Generation:
         """Name the last call's stage. A classifier takes tokens too, but does not generate."""
         is_generating = self._stage and (any(key in kwargs for key in _CACHES) or _is_in_generate())
         return self._stage if is_generating else ""
+
+    def name_cache(self, kwargs: dict[str, Any]) -> str:
+        """How the last call, if it decoded, had the earlier tokens' keys and values."""
+        if self._stage != labels.DECODE:
+            return ""
+        cache = kwargs.get("past_key_values")
+        kind = type(getattr(cache, "self_attention_cache", cache)).__name__
+        if self._length > 1:
+            return settings.NO_CACHE if cache is None else ""
+        known = {"StaticCache": settings.STATIC_CACHE, "DynamicCache": settings.DYNAMIC_CACHE}
+        return known.get(kind, settings.DYNAMIC_CACHE if kind == "tuple" else "")
 
 
 def _count_tokens(args: tuple[Any, ...], kwargs: dict[str, Any]) -> int:

@@ -46,3 +46,35 @@ def mark_time() -> Any:
             event.record()
             return event
     return None
+
+
+def count_allocated_bytes() -> int:
+    return torch.cuda.memory_allocated() if torch.cuda.is_initialized() else 0
+
+
+def measure_memory() -> tuple[int | None, int | None]:
+    """What was left at the peak, and how far that is above what is in use now."""
+    if not find_used_devices():
+        return None, None
+    with on_used_device():
+        peak, (free, _) = torch.cuda.max_memory_allocated(), torch.cuda.mem_get_info()
+        return free + torch.cuda.memory_reserved() - peak, peak - torch.cuda.memory_allocated()
+
+
+def name_autocast() -> str:
+    """The type that it casts to, if it is on."""
+    if not hasattr(torch, "get_autocast_dtype"):  # before torch 2.4
+        is_on = torch.is_autocast_enabled()
+        return str(torch.get_autocast_gpu_dtype()).removeprefix("torch.") if is_on else ""
+    devices = filter(torch.is_autocast_enabled, ("cuda", "cpu"))
+    return next((str(torch.get_autocast_dtype(d)).removeprefix("torch.") for d in devices), "")
+
+
+def allows_tf32() -> bool:
+    """The older switch raises an error once the newer one has been used."""
+    precision = (
+        getattr(torch.backends.cuda.matmul, "fp32_precision", None)
+        if torch.__version__ >= "2.9"
+        else None
+    )
+    return precision == "tf32" if precision else bool(torch.backends.cuda.matmul.allow_tf32)

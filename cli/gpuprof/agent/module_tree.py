@@ -41,14 +41,14 @@ def owner_of(module: Any) -> Any:
     """A model may be entered by a method, such as Lightning's `training_step`, and not a call."""
     owner, frame = module, inspect.currentframe() if has_weights(module) else None
     while frame:
-        caller = _first_argument(frame)
+        caller = find_first_argument(frame)
         if isinstance(caller, torch.nn.Module) and any(p is owner for _, p in members(caller)):
             owner = caller
         frame = frame.f_back
     return owner
 
 
-def _first_argument(frame: FrameType) -> object:
+def find_first_argument(frame: FrameType) -> object:
     code = frame.f_code
     if not code.co_argcount:
         return None

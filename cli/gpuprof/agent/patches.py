@@ -9,14 +9,18 @@ is in use: compiled code would then recompile.
 from __future__ import annotations
 
 import functools
+import gc
 import sys
 from typing import Any, Callable
 
 import torch
+import torch.fx.traceback
 
 from gpuprof.agent.imports import after_import
-from gpuprof.agent.stacks import files
+from gpuprof.agent.stacks import files, walk
 from gpuprof.agent.watcher import Inputs, Kind, Watcher
+from gpuprof.protocol import settings
+from gpuprof.protocol.labels import ANOMALY_STACK
 
 Function = Callable[..., Any]
 
@@ -150,6 +154,40 @@ def _announce(owner: Any, method: str, tell: Callable[[Watcher, Any], None]) -> 
     setattr(owner, method, announced)
 
 
+def _count_calls(owner: Any, function: str, name: str) -> None:
+    original = getattr(owner, function)
+
+    @functools.wraps(original)
+    def counted(*args: Any, **kwargs: Any) -> Any:
+        if not is_compiling() and watcher is not None and not watcher.window.is_closed:
+            watcher.window.timekeeper.survey.note_call(name)
+        return original(*args, **kwargs)
+
+    setattr(owner, function, counted)
+
+
+def _watch_anomaly_detection() -> None:
+    switch, format_stack = torch.set_anomaly_enabled, torch.fx.traceback.format_stack
+
+    @functools.wraps(switch)
+    def note_and_switch(*args: Any, **kwargs: Any) -> Any:
+        if not is_compiling() and watcher is not None and not torch.is_anomaly_enabled():
+            found = watcher.window.timekeeper.survey.settings
+            found.anomaly_stack = (
+                found.anomaly_stack if found.detects_anomalies else walk(sys._getframe(1)).as_text()
+            )
+        return switch(*args, **kwargs)
+
+    @functools.wraps(format_stack)
+    def mark_and_format() -> Any:
+        if watcher is None or not (watcher.window.recording and torch.is_anomaly_enabled()):
+            return format_stack()[:-1]
+        with watcher.window.recorder.make_range(ANOMALY_STACK):
+            return format_stack()[:-1]  # without this frame
+
+    torch.set_anomaly_enabled, torch.fx.traceback.format_stack = note_and_switch, mark_and_format
+
+
 def _watch_optimizers(family: Any = torch.optim.Optimizer) -> None:
     """Wrap the optimizer classes whose `step` torch has wrapped already."""
     for member in family.__subclasses__():
@@ -228,4 +266,7 @@ def _install_once() -> None:
     profiler: Any = torch.autograd.profiler
     for owner, method in ((profiler.profile, "_prepare_trace"), (profiler.emit_nvtx, "__enter__")):
         _announce(owner, method, lambda watcher, _: watcher.window.make_way())
+    _count_calls(gc, "collect", settings.COLLECT)
+    _count_calls(torch.cuda, "empty_cache", settings.EMPTY_CACHE)
+    _watch_anomaly_detection()
     after_import("torch._dynamo", _await_compilation)

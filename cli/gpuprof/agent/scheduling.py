@@ -44,3 +44,26 @@ def read_age() -> int:
             "SC_CLK_TCK"
         )
     return 0
+
+
+def read_idle_time() -> tuple[int, int]:
+    """In ticks, of the cores that the process may use: how long they have idled, and in all."""
+    with suppress(OSError, AttributeError):
+        own = {f"cpu{core}" for core in os.sched_getaffinity(0)}
+        rows = [line.split() for line in Path("/proc/stat").read_text().splitlines()]
+        ticks = [list(map(int, row[1:9])) for row in rows if row and row[0] in own]
+        return sum(row[3] + row[4] for row in ticks), sum(map(sum, ticks))
+    return 0, 0
+
+
+def count_free_cores(before: tuple[int, int]) -> float | None:
+    """The mean since `read_idle_time`, within any quota, and shared among the machine's ranks."""
+    idle, whole = (new - old for new, old in zip(read_idle_time(), before))
+    if not whole:
+        return None
+    free = len(os.sched_getaffinity(0)) * idle / whole
+    with suppress(OSError, ValueError):  # without a quota, it says `max`
+        quota, period = map(int, Path("/sys/fs/cgroup/cpu.max").read_text().split())
+        free = min(free, max(quota / period - 1, 0))
+    ranks = os.environ.get("LOCAL_WORLD_SIZE", "")
+    return round(free / (int(ranks) or 1 if ranks.isdecimal() else 1), 1)

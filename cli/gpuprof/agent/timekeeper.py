@@ -13,6 +13,7 @@ from typing import Any, Callable
 from gpuprof.agent import gpu, scheduling
 from gpuprof.agent.lookout import Lookout
 from gpuprof.agent.sampler import clock
+from gpuprof.agent.survey import Survey
 from gpuprof.protocol.journal import PLAIN, PROFILED, Cell, Cells, Journal, keep_common
 
 _SAVE_EVERY_NS, _SCHEDULER_EVERY_NS = 2 * 10**9, 50 * 10**6
@@ -25,7 +26,8 @@ class Timekeeper:
         self._write, self._lock = write, threading.RLock()
         self._saved = clock()
         self._born = self._saved - (scheduling.read_age() if since_start else 0)
-        self._journal, self._cells = Journal(os.getpid()), Cells()
+        self.survey = Survey()
+        self._journal, self._cells = Journal(os.getpid(), settings=self.survey.settings), Cells()
         self._start: tuple[int, int, int] | None = None  # the clock, and the scheduler's figures
         self._event: Any = None
         self._unfinished: deque[tuple[Cell, Any, Any]] = deque()  # on the GPU, between two events
@@ -42,6 +44,7 @@ class Timekeeper:
             self._start, self._journal.switching_ns = None, 0
             self._lookout.thread = threading.get_ident()
             self._lookout.start_counting()
+            self.survey.begin()
 
     def start_step(self, *, is_profiled: bool) -> None:
         """After a profiler has been switched, whose time belongs to no step."""

@@ -42,6 +42,7 @@ class _Call:
     is_phase: bool
     has_ranges: bool = False
     hook: Any = None
+    is_weighed: bool = False  # a recomputation, by the memory that it leaves
 
 
 class _Caller(NamedTuple):
@@ -108,6 +109,13 @@ class Watcher:
             self._begin_phase(kind)
         if is_phase and self.window.plan.memory and self.window.notebook:
             self.window.notebook.residents.note(subject)
+        survey, is_weighed = self.window.timekeeper.survey, False
+        if is_phase and not self.window.is_closed:
+            survey.note_phase(kind, subject)
+        elif self._name_recompute(kind):
+            survey.settings.recomputes = True
+            if is_weighed := self.window.waiting:  # inside the window, that would cost too much
+                survey.begin_recomputing()
         names = []
         if self.marks_phases:
             phase = self._name_phase(kind, subject) if is_phase else self._name_recompute(kind)
@@ -118,19 +126,26 @@ class Watcher:
             self._generation.note_call(*inputs)
             if stage := self._generation.name_stage(inputs[1]):
                 names.append(stage)
+                survey.settings.cache = (
+                    self._generation.name_cache(inputs[1]) or survey.settings.cache
+                )
             self._step_kind = journal.PREFILL if stage == labels.PREFILL else journal.PLAIN
         if kind == "module" and not self.window.is_closed and (label := self.names.label(subject)):
             names.append(label)
         if names:
             self.window.enter(*names, is_phase=is_phase)
         self.nesting.is_in_module = kind == "module"
-        self.nesting.calls.append(_Call(kind, is_phase, bool(names) and self.window.recording))
+        self.nesting.calls.append(
+            _Call(kind, is_phase, bool(names) and self.window.recording, is_weighed=is_weighed)
+        )
 
     def leave(self, subject: Any, *, succeeded: bool) -> None:
         calls = self.nesting.calls
         call = calls.pop()
         self.nesting.is_in_module = bool(calls) and calls[-1].kind == "module"
         self._end_ranges(call)
+        if call.is_weighed:
+            self.window.timekeeper.survey.end_recomputing()
         if call.hook is not None:
             call.hook.remove()
         if not (call.is_phase and succeeded and self.finds_steps):

@@ -320,6 +320,8 @@ class Window:
             gpu.finish_work()
         self.status.done = True
         self.recorder.stop(self.status)
+        self.timekeeper.survey.settle(self.status.steps_seen)
+        self._save_journal(self.timekeeper.describe())
         is_shared = self.recorder.is_shared or self.plan.stop_after
         if (
             not is_shared

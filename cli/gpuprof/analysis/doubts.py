@@ -52,6 +52,11 @@ def _doubt_ranks(job: Conclusions) -> Iterator[str]:
             "Files of different processes have one rank, and were added up. If they are separate "
             "runs, compare them with `gpuprof diff`."
         )
+    if 1 < len(rows) < (size := max(row.world_size or 0 for row in rows)):
+        yield (
+            f"These are {len(rows)} of the job's {size} ranks. Time in collectives includes any "
+            "wait for the others, and a straggler may be among them."
+        )
     lacking = [row.rank for row in rows if row.compute_ns is None and row.rank is not None]
     if lacking and has_gpus:
         has = "has" if len(lacking) == 1 else "have"

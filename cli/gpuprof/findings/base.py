@@ -6,6 +6,7 @@ import msgspec
 import polars as pl
 
 from gpuprof import units
+from gpuprof.findings.advice import Advice
 from gpuprof.measure.claims import Claim
 from gpuprof.measure.host_activity import Cause
 from gpuprof.measure.host_time import NO_PHASE, HostTime
@@ -25,6 +26,7 @@ class Finding(msgspec.Struct, frozen=True, kw_only=True):
     lost_ns: int  # what it costs, in all the analysed time
     evidence: str
     advice: str
+    fix: str | None  # the id by which `gpuprof tune` tries that advice
     estimate: bool  # which time is its own is reckoned, not measured
     source: Source | None
     bytes_per_step: int | None  # of a leak, which costs no time
@@ -53,6 +55,8 @@ class Fault:
     lost_ns: int
     evidence: str
     advice: str
+    fix: str | None = None
+    _: KW_ONLY
     estimate: bool = False
     source: Source | None = None
     bytes_per_step: int | None = None
@@ -101,9 +105,9 @@ class Rule:
     on_rank: Callable[[Rank], Fault | None] | None = None
     on_job: Callable[[list[Fault], Conclusions], list[Fault]] | None = None  # revises them all
     unpredictable: str = ""  # why there is no prediction, if it has no change or that cannot apply
-    for_pauses: tuple[str, str] | None = (
-        None  # a cause of rare slow steps that is its own, and advice
-    )
+    # A cause of rare slow steps that is its own, and the advice for those.
+    for_pauses: tuple[str, Advice] | None = None
+    is_one_setting: bool = False  # so its gain is stated whole, even where it overlaps another's
     is_symptom: bool = False  # of another finding on its rank, which it is shown before
 
 
@@ -117,6 +121,10 @@ def spare_host(time: HostTime, ns: Ints) -> Edit:
     return Edit(
         spared=time.unite(ns > 0), share=int(ns.sum()) / max(int(time.length[ns > 0].sum()), 1)
     )
+
+
+def measure_claim(gpu: Gpu, claims: Claimant) -> int:
+    return gpu.idle.claims.get(claims.part, Claim()).ns
 
 
 def quicken(gpu: Gpu, savings: Mapping[str, float], fault: Fault) -> Fault:

@@ -66,7 +66,7 @@ class Forecaster:
             return replace(finding, prediction=f"No gain is predicted, since {reason}.")
         gain = alone = job.baseline_ns - outcome.predicted_ns
         cost = round(finding.per_step_ns or 0)
-        if self._earlier and alone > cost and not rule.is_symptom:
+        if self._earlier and alone > cost and not (rule.is_symptom or rule.is_one_setting):
             # Beyond its own cost, it keeps only what it would still gain after the earlier ones.
             gain = min(alone, max(cost, job.measure_gain(self._earlier, changes)))
         if rule.claims:

@@ -3,10 +3,12 @@
 from collections.abc import Callable
 
 from gpuprof import units
+from gpuprof.findings.advice import Advice
 from gpuprof.findings.base import Claimant, Fault, Rule
 from gpuprof.measure.claims import Claim
 from gpuprof.measure.host_activity import Cause
 from gpuprof.measure.rank import Gpu, Rank
+from gpuprof.protocol.settings import Settings
 from gpuprof.replay.changes import Edit
 from gpuprof.trace.arrays import NONE, np
 from gpuprof.trace.events import Events
@@ -18,8 +20,9 @@ def make_rule(
     name: str,
     cause: Cause,
     subject: str,
-    advice: str,
+    advice: Advice,
     explain: Callable[[Events], str] = lambda _: "",
+    advise: Callable[[Settings], Advice | None] = lambda _: None,
 ) -> Rule:
     def report(rank: Rank, lost: int, cost: str) -> Fault | None:
         pauses, index = find_pauses(rank.index), rank.index
@@ -36,7 +39,7 @@ def make_rule(
             f"{units.duration(int(pauses.length.max()))}{cost}.{explain(pauses)}"
         )
         source, edit = rank.lines.locate(pauses), Edit(spared=pauses.unite())
-        return Fault(lost, evidence, advice, source=source, edit=edit)
+        return Fault(lost, evidence, *(advise(rank.settings) or advice), source=source, edit=edit)
 
     def on_host(rank: Rank) -> Fault | None:
         time = rank.host_time

@@ -51,7 +51,7 @@ def _conclude(rows: list[Fault], job: Conclusions) -> list[Finding]:
     for rule in RULES:
         faults = rule.on_job(faults, job) if rule.on_job else faults
     run = next(iter(job[whole_run.SECTION]), None)
-    faults = run_pauses.revise(faults, run, RULES) if run else faults
+    faults = run_pauses.revise(faults, run, job[PACE].settings, RULES) if run else faults
     worst: dict[str, Fault] = {}
     faults = sort_by_rank([f for f in faults if f.stake >= THRESHOLD or f.bytes_per_step])
     for fault in sorted(faults, key=lambda f: (-(f.bytes_per_step or 0), -f.lost_ns * f.avoidable)):

@@ -5,7 +5,7 @@ import re
 import polars as pl
 
 from gpuprof.trace import classify, families
-from gpuprof.trace.arrays import NONE, look_up, np, to_series
+from gpuprof.trace.arrays import NONE, Ints, look_up, np, to_series
 from gpuprof.trace.events import Events, drop_unclosed
 from gpuprof.trace.index import Index
 from gpuprof.trace.model import Trace
@@ -13,13 +13,15 @@ from gpuprof.trace.spelling import base_name
 from gpuprof.trace.tracks import Layer
 
 ALL_REDUCE, ALL_GATHER, REDUCE_SCATTER = "all-reduce", "all-gather", "reduce-scatter"
-ALL_TO_ALL, SEND_RECEIVE = "all-to-all", "send/receive"
+ALL_TO_ALL, SEND_RECEIVE, GATHER, SCATTER = "all-to-all", "send/receive", "gather", "scatter"
+_PARTED = [ALL_GATHER, REDUCE_SCATTER, ALL_TO_ALL, GATHER, SCATTER]  # with a part for each rank
 
 # `row` is of the GPU's work, or in a trace without any, of the spans. Each process or GPU is a
 # `member`, with or without a rank.
 _CALLS = pl.Schema(
     dict.fromkeys(("row", "member", "start", "end", "bytes", "own_bytes", "group_size"), pl.Int64)
     | dict.fromkeys(("kind", "group", "kernel"), pl.String)
+    | {"link_bytes": pl.Int64, "are_uneven": pl.Boolean}
 )
 # The first match wins, in lower case and without underscores.
 _KINDS = {
@@ -28,9 +30,9 @@ _KINDS = {
     REDUCE_SCATTER: r"reducescatter",
     ALL_TO_ALL: r"all(to|2)all",
     SEND_RECEIVE: r"send|recv",
-    **{kind: kind for kind in ("broadcast", "barrier", "reduce", "gather", "scatter")},
+    **{kind: kind for kind in ("broadcast", "barrier", "reduce", GATHER, SCATTER)},
 }
-_FACTS = ("name", "bytes", "own_bytes", "group_size", "group")
+_FACTS = ("name", "bytes", "own_bytes", "link_bytes", "are_uneven", "group_size", "group")
 _MOST_RANKS = 1 << 30
 
 
@@ -59,8 +61,14 @@ def list_collectives(index: Index) -> pl.DataFrame:
         return _CALLS.to_frame()
     # torch's own record is the fullest, whether on the kernel or around its launch.
     messages = trace.messages.with_columns(pl.col("start", "end") - trace.shift_ns)
+    messages = pl.concat([_join_batches(messages, index, moments), messages], how="diagonal")
     on_kernels = messages["correlation"].is_not_null()
-    numbered = dict(zip(messages["correlation"], range(messages.height), strict=True))
+    # The record of a batch as a whole has no size.
+    numbered = {
+        c: n
+        for n, (c, size) in enumerate(messages.select("correlation", "bytes").rows())
+        if size != 0
+    }
     found = np.array([NONE if c is None else numbered.get(c, NONE) for c in correlation])
     hosts = index.wrap(messages)
     for is_full in (True, False):
@@ -81,6 +89,33 @@ def list_collectives(index: Index) -> pl.DataFrame:
         row=events.rows,
     )
     return calls.select(_CALLS.names()).cast(_CALLS).with_columns(bytes=_find_whole_size(trace))
+
+
+def _join_batches(messages: pl.DataFrame, index: Index, moments: tuple[Ints, Ints]) -> pl.DataFrame:
+    """Sends and receives that launch nothing wait for their thread's next kernel, which carries
+    them all. As for any other call, its size is that of the busier direction."""
+    direct = messages.filter(
+        pl.col("name").is_in(["send", "recv"]), pl.col("correlation").is_null()
+    )
+    spans = index.wrap(direct)
+    launches = pl.DataFrame({"thread": moments[0], "launch": moments[1]}).sort("launch")
+    sent, received = (pl.col("bytes").filter(name=name).sum() for name in ("send", "recv"))
+    return (
+        direct.with_columns(thread=pl.Series(spans.thread, dtype=launches["thread"].dtype))
+        .sort("start")
+        .join_asof(
+            launches,
+            left_on="start",
+            right_on="launch",
+            by="thread",
+            strategy="forward",
+            check_sortedness=False,
+        )
+        .filter(pl.col("launch") >= pl.col("end"))
+        .group_by("pid", "tid", start="launch")
+        .agg(pl.col("name", "group", "group_size").first(), bytes=pl.max_horizontal(sent, received))
+        .with_columns(end=pl.col("start") + 1)
+    )
 
 
 def place_in_job(index: Index, rank: int | None, position: int) -> pl.DataFrame:
@@ -108,7 +143,7 @@ def find_sure_group_size() -> pl.Expr:
 
 def _find_whole_size(trace: Trace) -> pl.Expr:
     """NCCL's payloads give one rank's part, and torch's spans their input."""
-    parted = [ALL_GATHER, REDUCE_SCATTER, ALL_TO_ALL] if trace.profiler == "nsys" else [ALL_GATHER]
+    parted = _PARTED if trace.profiler == "nsys" else [ALL_GATHER, GATHER]
     parts = (
         pl.when(pl.col("kind").is_in(parted))
         .then(find_sure_group_size().clip(0, 1 << 20))
@@ -125,7 +160,7 @@ def find_bus_factor(kind: pl.Expr, ranks: pl.Expr) -> pl.Expr:
     return (
         pl.when(kind == ALL_REDUCE)
         .then(2 * others)
-        .when(kind.is_in([ALL_GATHER, REDUCE_SCATTER, ALL_TO_ALL]))
+        .when(kind.is_in(_PARTED))
         .then(others)
         .otherwise(1.0)
     )

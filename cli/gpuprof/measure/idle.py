@@ -203,6 +203,9 @@ class IdlePieces:
     def has_cause(self, *causes: Cause) -> Mask:
         return np.array([cause in causes for cause, _ in self.gaps.host.states])[self.pieces.state]
 
+    def starts_in(self, during: Union) -> Mask:
+        return during.covers(self.pieces.start)
+
     @cached_property
     def is_general(self) -> Mask:
         """Whether each piece is host work that has no finding of its own."""

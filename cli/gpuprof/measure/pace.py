@@ -14,6 +14,7 @@ from gpuprof.measure.meetings import pair_collectives
 from gpuprof.measure.rank import Rank
 from gpuprof.measure.scale import LARGE_SHARE, THRESHOLD
 from gpuprof.measure.whole_run import NOTICEABLE, WholeRun
+from gpuprof.protocol.settings import Settings
 from gpuprof.trace import intervals
 from gpuprof.trace.arrays import np, split_by
 from gpuprof.trace.names import without_parameters
@@ -36,6 +37,7 @@ class Timing:
     run: WholeRun | None
     real_steps: list[int]  # with a run: the steady ones without the profiler's overhead
     is_selected: bool
+    settings: Settings
 
 
 class CollectiveWait(msgspec.Struct, frozen=True):
@@ -67,6 +69,7 @@ def measure_timing(rank: Rank) -> Timing:
         rank.run,
         rank.real_steps.tolist() if rank.run else [],
         rank.trace.is_cut_to_steps,
+        rank.settings,
     )
 
 
@@ -121,6 +124,10 @@ class Pace:
     def run(self) -> WholeRun | None:
         """That of the slowest rank, if every rank's is known."""
         return self._slowest_run.run if self._slowest_run else None
+
+    @property
+    def settings(self) -> Settings:
+        return self.timings[0].settings
 
     @property
     def captured_ns(self) -> float | None:

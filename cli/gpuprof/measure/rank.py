@@ -16,8 +16,10 @@ from gpuprof.measure.host_time import HostTime
 from gpuprof.measure.idle import Gaps, IdlePieces
 from gpuprof.measure.overhead import find_overhead
 from gpuprof.measure.scale import Scale
+from gpuprof.measure.settings import find_settings
 from gpuprof.measure.whole_run import WholeRun, read_run
 from gpuprof.protocol.labels import STEP_PREFIX
+from gpuprof.protocol.settings import Settings
 from gpuprof.trace.arrays import Ints, Mask, np, split_by
 from gpuprof.trace.events import Events, Work
 from gpuprof.trace.index import Index
@@ -46,6 +48,10 @@ class Rank:
     @property
     def lines(self) -> Lines:
         return self.index.once(Lines)
+
+    @property
+    def settings(self) -> Settings:
+        return self.index.once(find_settings)
 
     def close(self) -> None:
         """Drop the GPUs, whose references to the rank would keep its trace in memory."""
@@ -124,6 +130,10 @@ class Rank:
     @property
     def busiest_gpu(self) -> "Gpu | None":
         return max(self.gpus, key=lambda gpu: len(gpu.work), default=None)
+
+    def measure_on_host(self, during: Union) -> int:
+        """How much of the analysed time lies in these stretches, without the profiler's own."""
+        return int((during - self.overhead).within(*map(np.atleast_1d, self.host_bounds)).sum())
 
     def is_analysed(self, spans: Events) -> Mask:
         """Which of the host's events belong to the steps, if there are any."""

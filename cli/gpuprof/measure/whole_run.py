@@ -9,7 +9,7 @@ import msgspec
 from gpuprof.measure.slow_causes import Key, Samples, add_samples
 from gpuprof.protocol.journal import FIRST_STEPS, PLAIN, PREFILL, PROFILED, Cell, Journal
 from gpuprof.trace.arrays import Ints, np
-from gpuprof.trace.lines import Source, Stacks
+from gpuprof.trace.lines import Source, locate_stack
 
 START_UP, ORDINARY, PAUSE, SLOW, PROFILER, ENDING = (
     *("start-up", "ordinary steps", "pause", "other slow steps"),
@@ -213,5 +213,5 @@ def _find_rival(journal: Journal, step_share: float, blocked_ns: float) -> Rival
     """A thread that is busy outside Python, as one that pins memory is, holds nobody up."""
     if not (thread := journal.busy_thread) or journal.contended_share < _CONTENDED:
         return None
-    source = Stacks([thread.stack]).blame(np.ones(1, dtype=np.int64))
+    source = locate_stack(thread.stack)
     return Rival(thread.name, min(thread.cpu_ns * step_share, blocked_ns), source)

@@ -26,6 +26,7 @@ class Failure(msgspec.Struct, frozen=True):
     bytes: int
     allocated_bytes: int | None
     reserved_bytes: int | None
+    private_pool_bytes: int | None  # of those reserved: unused, and of no use to it
     source: Source | None
 
 
@@ -140,9 +141,11 @@ def _list_failures(blocks: Blocks) -> Iterator[Failure]:
     stacks, stack = blocks.find_stacks(events)
     lines = look_up(stacks.nearest, stack).tolist()
     for row, line in zip(
-        events.select("bytes", "allocated", "reserved").rows(), lines, strict=True
+        events.select("bytes", "allocated", "reserved", "private").rows(), lines, strict=True
     ):
-        yield Failure(row[0], row[1], row[2], None if line == NONE else stacks.sources[line])
+        yield Failure(
+            row[0], row[1], row[2], row[3], None if line == NONE else stacks.sources[line]
+        )
 
 
 def _thin_out(blocks: Blocks) -> list[tuple[int, int]]:

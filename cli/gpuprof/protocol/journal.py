@@ -10,6 +10,8 @@ import math
 from collections import Counter
 from dataclasses import dataclass, field
 
+from gpuprof.protocol.settings import Settings
+
 PLAIN, PROFILED, PREFILL = "", "profiled", "prefill"  # kinds of step
 FIRST_STEPS = 8  # which have cells of their own, since any of them may be set-up
 _MOST_STRETCHES, _CELLS_PER_DOUBLING, _MOST_STACKS = 24, 4, 12
@@ -52,6 +54,7 @@ class Journal:
     throttled_ns: int = 0  # by its control group, since the first step
     contended_share: float = 0  # of the samples, that had to wait for the GIL
     busy_thread: BusyThread | None = None  # of Python's others, the one that ran most
+    settings: Settings | None = None
 
 
 class Cells:

@@ -11,6 +11,7 @@ CLASS_SEPARATOR = " of class "  # after a module's name
 # The phases of a step.
 DATA, FORWARD, BACKWARD, OPTIMIZER = "data", "forward", "backward", "optimizer"
 EVALUATION, RECOMPUTE, GRAPH_REPLAY = "evaluation", "recompute", "graph replay"
+ANOMALY_STACK = "anomaly detection"  # while it notes the stack of an operator
 # Inside the forward pass of a language model that is generating.
 PREFILL, DECODE = "generate: prefill", "generate: decode"
 

@@ -39,12 +39,15 @@ class _Segment(msgspec.Struct):
     total_size: Count
     blocks: list[_Block]
     device: Count = 0
+    stream: Count = 0
+    segment_pool_id: tuple[Count, Count] = (0, 0)  # any other is private
 
 
 class _Action(msgspec.Struct):
     action: str
     size: Count = 0
     addr: Count = 0
+    stream: Count = 0
     time_us: Count | None = None
     frames: Any = None
 
@@ -149,13 +152,28 @@ def _follow(snapshot: _Snapshot, device: int, stacks: _Stacks) -> list[dict[str,
             live[action.addr] = action.size, None  # its frames may be those of the release
             rows.append(after | {"bytes": -action.size})
         elif action.action == "oom":
+            after["private"] = _measure_private(segments, live, action.stream)
             rows.append(after | {"event": "failure", "stack": stacks.name(action.frames)})
         elif action.action.startswith("segment_"):
             reserved -= action.size * (1 if action.action.endswith(("_alloc", "_map")) else -1)
             rows.append(after | {"bytes": 0})
+            if action.action == "segment_alloc":
+                segments = [segment for segment in segments if segment.address != action.addr]
     first = place | {"time": rows[-1]["time"] if rows else 0, "reserved": reserved}
     for address, (size, frames) in live.items():
         own = {"address": address, "bytes": size, "allocated": allocated, "event": "change"}
         rows.append(first | own | {"stack": stacks.name(frames)})
         allocated -= size
     return rows[::-1] or [first | {"bytes": 0, "allocated": 0, "event": "change"}]
+
+
+def _measure_private(
+    segments: list[_Segment], live: dict[int, tuple[int, Any]], stream: int
+) -> int:
+    """Only the stream on which a graph is being recorded draws on that graph's pool."""
+    return sum(
+        own.total_size
+        - sum(size for at, (size, _) in live.items() if 0 <= at - own.address < own.total_size)
+        for own in segments
+        if any(own.segment_pool_id) and own.stream != stream
+    )

@@ -38,6 +38,12 @@ def list_facts(device: DeviceMemory) -> Iterator[Item]:
         if failure.allocated_bytes and failure.reserved_bytes:
             sizes = map(units.size, (failure.allocated_bytes, failure.reserved_bytes))
             text += ", with {} in use of {} reserved".format(*sizes)
+        if failure.private_pool_bytes:
+            text += (
+                f". {units.size(failure.private_pool_bytes)} is unused in private pools, such as "
+                "a CUDA graph's, which this request cannot draw on. Delete graphs that are no "
+                "longer needed, or let them share a pool (`pool=` of torch.cuda.graph)."
+            )
         yield Item("Out of memory", [text])
     above = " above the capture's start" if device.since_capture_began else ""
     yield Item("Peak", [_state_use(device.peak_bytes, device.reserved_at_peak_bytes, above)])

@@ -194,7 +194,7 @@ def describe_coverage(analysis: Analysis) -> str:
 
 def _describe_flops(analysis: Analysis) -> str:
     parts, images = [], sum(rank.images or 0 for rank in analysis.ranks)
-    for direction in ("forward", "backward"):
+    for direction in ("forward", "backward", "recompute"):
         rows = [row for row in analysis.flops if row.direction == direction]
         work, missed = sum(row.flops for row in rows), sum(row.uncounted_calls for row in rows)
         if time := sum(row.time_ns for row in rows):

@@ -8,7 +8,7 @@ from gpuprof.trace import classify
 from gpuprof.trace.arrays import NONE, Ints, Mask, look_up, np, split_by
 from gpuprof.trace.index import Index
 from gpuprof.trace.intervals import Union
-from gpuprof.trace.waits import find_awaited_copies
+from gpuprof.trace.waits import find_awaited_copies, find_awaited_kernels
 
 QUEUE_DEPTH = 1024  # launches that a stream holds before the next one blocks, roughly
 
@@ -102,15 +102,11 @@ class Blocking:
         return np.asarray(streams.call[is_awaited])
 
     def _link_blocking_launches(self) -> None:
-        """Under CUDA_LAUNCH_BLOCKING, or a tool that serialises them, every launch waits."""
-        streams, calls = self._streams, self._calls
+        streams = self._streams
         work = np.flatnonzero((streams.kind == Kind.KERNEL) & (streams.call != NONE))
-        call, kernels = streams.call[work], streams.work[work]
-        is_inside = (kernels.start >= calls.start[call]) & (kernels.end <= calls.end[call])
-        # By time, since a tiny kernel can be over before any launch returns.
-        if kernels.length[is_inside].sum() > 0.9 * kernels.length.sum():
-            self._wait(call[is_inside], work[is_inside])
-            self._is_waiting[call[is_inside]] = True
+        work = work[find_awaited_kernels(self._index.calls, streams.work[work])]
+        self._wait(streams.call[work], work)
+        self._is_waiting[streams.call[work]] = True
 
     def _link_full_queues(self) -> None:
         streams, calls = self._streams, self._calls

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 Shape = tuple[int, ...]
 
 PRECISION_BYTES = {"fp64": 8, "fp32": 4, "tf32": 4, "fp16": 2, "bf16": 2, "fp8": 1, "int8": 1}
+PRECISION_BYTES |= {"fp4": 1}  # of an element, which packs two numbers
 PRECISION_BYTES |= {"16-bit": 2, "32-bit": 4}  # of data that a kernel only moves
 # The Chrome reader drops spaces, as from `long int`.
 _TYPES = {
@@ -24,7 +25,8 @@ _TYPES = {
 }
 # What a kernel's name says of its type. One with several takes the first.
 _IN_NAMES = {
-    "fp8": r"(?i)e4m3|e5m2|float8",
+    "fp4": r"(?i)e2m1|(nv|mx)fp?4",
+    "fp8": r"(?i)e4m3|e5m2|float8|^nvjet_(sm\d+_)?[qr]{2}",
     "bf16": r"(?i)bf16|bfloat|_BB[SH]_|^nvjet_(sm\d+_)?t",
     "fp16": r"(?i)fp?16|half|(?<![a-z])h(gemm|cudnn|884|1688|16816)|_HH[SH]_|^nvjet_(sm\d+_)?h",
     "fp32": r"float|f32|sgemm|scudnn|_s1688|_SB_",
@@ -85,8 +87,8 @@ class Arguments:
 
     def _find_type(self, position: int) -> tuple[str | None, int]:
         name = str(self._dtypes[position]).replace(" ", "") if position < len(self._dtypes) else ""
-        if "Float8" in name:
-            return "fp8", 1
+        if narrow := re.search(r"Float([48])_", name):
+            return f"fp{narrow[1]}", 1
         if name and name not in _TYPES and "List" not in name and self.count(position):
             raise ValueError(f"the cost of {name} is not known")
         return _TYPES.get(name, (None, 1))

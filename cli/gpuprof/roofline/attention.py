@@ -17,6 +17,7 @@ class _Signature(NamedTuple):
     window: int | None = None
     is_mask_type: bool = False  # in place of a flag: 1 is causal from the start, 2 from the end
     bias: int | None = None
+    query: int = 0  # 1 if a tensor for the result comes first
 
 
 _SDPA = "aten::_scaled_dot_product"
@@ -34,6 +35,7 @@ ATTENTIONS = {
     "aten::_cudnn_attention_forward": _Signature(10, offsets=4, bias=3),
     "aten::_cudnn_attention_backward": _Signature(14, offsets=9, bias=8),
     "aten::_flash_attention_forward": _Signature(8, False, 3, 11),
+    "aten::_flash_attention_forward_no_dropout_inplace": _Signature(9, False, 4, 12, query=1),
     "aten::_flash_attention_backward": _Signature(11, False, 6, 15),
     "aten::_efficient_attention_forward": _Signature(9, False, 4, 13, is_mask_type=True, bias=3),
     "aten::_efficient_attention_backward": _Signature(14, False, 6, 18, is_mask_type=True, bias=4),
@@ -43,10 +45,13 @@ ATTENTIONS = {
 
 
 def count_attention(name: str, given: Arguments) -> Cost:
-    signature, first = ATTENTIONS[name], int(name.endswith("backward"))
+    signature, is_backward = ATTENTIONS[name], name.endswith("backward")
+    first = signature.query + is_backward
     if signature.offsets and given.count(signature.offsets) > 2:
         raise ValueError("several packed sequences")
     query, key, value = (given.shape(first + n) for n in range(3))
+    if len(query) != len(key):
+        raise ValueError("a paged cache, of which the part in use is not recorded")
     if len(query) == 3:  # one packed sequence
         query, key, value = ((1, shape[1], shape[0], shape[2]) for shape in (query, key, value))
     elif not signature.has_heads_first:
@@ -57,7 +62,7 @@ def count_attention(name: str, given: Arguments) -> Cost:
     flops = 2.0 * batch * heads * pairs * (depth + value[3])
     result = batch * heads * queries * value[3]
     moved = given.size(first, first + 1, first + 2) + result * given.width(first)
-    if first:  # it reads all that and the result's gradient, and writes three gradients
+    if is_backward:  # it reads all that and the result's gradient, and writes three gradients
         flops, moved = flops * _BACKWARD_FACTOR, 2 * moved
     moved += given.size(signature.bias) if signature.bias else 0
     unaligned = given.find_unaligned(first, depth, value[3])

@@ -181,7 +181,8 @@ def _add_work(costs: pl.DataFrame, index: Index, owner: Ints) -> pl.DataFrame:
 
 
 def _settle_precision(frame: pl.DataFrame) -> pl.DataFrame:
-    """The kernel says whether float32 ran as TF32, and gives the type if the trace does not."""
+    """The kernel says whether float32 ran as TF32, and gives the type if the trace does not.
+    The shapes of fp4 count pairs of numbers."""
     kernel, precision = pl.col("kernel").cast(pl.String), pl.col("precision")
     untyped = frame.filter(precision.is_null())["kernel"].unique().drop_nulls()
     guessed = kernel.replace_strict(
@@ -192,6 +193,7 @@ def _settle_precision(frame: pl.DataFrame) -> pl.DataFrame:
         bytes=pl.col("bytes") * pl.when(precision.is_null()).then(width).otherwise(1),
         precision=pl.coalesce(precision, guessed),
     )
+    frame = frame.with_columns(pl.col("flops") * pl.when(precision == "fp4").then(2).otherwise(1))
     is_float32 = (precision == "fp32") & (pl.col("flops") > 0)
     fast = list(filter(_is_tf32, frame.filter(is_float32)["kernel"].unique().drop_nulls()))
     return frame.with_columns(

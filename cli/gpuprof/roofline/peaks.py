@@ -40,17 +40,17 @@ class Peaks(msgspec.Struct, frozen=True):
 class _Row(msgspec.Struct):
     name: str
     pattern: str
-    sms: int
     tflops: dict[str, float]
     gb_per_s: float
     sources: list[str]
+    sms: int | None = None
     capability: tuple[int, int] | None = None
 
     def describes(self, device: Device) -> bool:
         """A slice of a GPU, or a laptop's, has the name but not the SMs."""
         if _NAMELESS.fullmatch(device.name):
             return (device.capability, device.sms) == (self.capability or (), self.sms)
-        is_whole = device.sms in (None, self.sms) and "MIG" not in device.name
+        is_whole = (not self.sms or device.sms in (None, self.sms)) and "MIG" not in device.name
         return is_whole and bool(re.search(self.pattern, device.name, re.IGNORECASE))
 
 

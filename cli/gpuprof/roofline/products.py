@@ -11,10 +11,13 @@ PRODUCTS = {
     **dict.fromkeys(("aten::mm", "aten::bmm", "aten::mv", "aten::_int_mm"), 0),
     **dict.fromkeys(("aten::_scaled_mm", "aten::_scaled_mm_v2"), 0),
     **dict.fromkeys(("aten::_grouped_mm", "aten::_scaled_grouped_mm"), 0),
+    "aten::_scaled_grouped_mm_v2": 0,
     **dict.fromkeys(("aten::addmm", "aten::addmm_", "aten::_addmm_activation"), 1),
     **dict.fromkeys(("aten::baddbmm", "aten::baddbmm_", "aten::addbmm", "aten::addbmm_"), 1),
     **dict.fromkeys(("aten::addmv", "aten::addmv_"), 1),
 }
+# Where a grouped product has the ends of its groups.
+_OFFSETS = {"aten::_grouped_mm": 2, "aten::_scaled_grouped_mm": 4, "aten::_scaled_grouped_mm_v2": 8}
 FORWARD = ("aten::convolution", "aten::_convolution")
 _BACKWARD = "aten::convolution_backward"  # inputs: the output's gradient, the input, the weight
 OLD_BACKWARD = "aten::cudnn_convolution_backward"  # the input comes first
@@ -35,10 +38,12 @@ def count_product(name: str, given: Arguments) -> Cost:
     flops, result = 2.0 * prod(left) * right[-1], prod(left[:-1]) * right[-1]
     if "grouped" in name and (len(left), len(right)) == (3, 2):  # each group has its own columns
         flops, result = flops / left[0], result // left[0]
+    elif "grouped" in name and (len(left), len(right)) == (2, 2):  # and here, its own result
+        result *= given.shape(_OFFSETS[name])[0]
     elif "addbmm" in name and "baddbmm" not in name:
         result //= left[0]
     precision, width = given.precision(first), given.width(first)
-    width = {"fp8": 2, "int8": 4}.get(precision or "", width)
+    width = {"fp4": 2, "fp8": 2, "int8": 4}.get(precision or "", width)
     bias = given.size(0) if first and given.value(3) != 0 else 0  # not read if beta is 0
     moved = given.size(first, first + 1) + bias + result * width
     unaligned = given.find_unaligned(first, left[-1], right[-1])

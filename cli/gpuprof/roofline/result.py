@@ -15,6 +15,7 @@ from gpuprof.roofline.peaks import Given, Peaks, find_peaks
 from gpuprof.roofline.rows import Row, list_rows, merge_rows, sort_rows
 from gpuprof.trace import families
 from gpuprof.trace.arrays import NONE, look_up, np
+from gpuprof.trace.backward import find_recomputation
 from gpuprof.trace.events import Events
 from gpuprof.trace.model import Device
 from gpuprof.trace.replays import Replay
@@ -34,6 +35,7 @@ class Roofline(msgspec.Struct, frozen=True):
     """The rows cover the whole trace, and the MFU covers the analysed time."""
 
     mfu: float | None
+    hfu: float | None  # the hardware's utilisation, which also counts recomputation
     gpu_ns: int  # of all kernels, copies and memsets: those of the rows, and the uncounted
     uncounted_ns: int
     uncounted_share: float | None
@@ -88,8 +90,10 @@ def observe(rank: Rank, given: Given) -> Observation:
     is_analysed = (
         calls.launched(work[rank.is_work_analysed]) if len(work) else rank.is_analysed(calls.spans)
     )
-    inside = calls.frame.filter(is_analysed & (calls.frame["flops"] > 0).to_numpy())
-    rated = [row for row in list_rows(inside, peaks) if row.peak_flops_per_s]
+    is_inside = is_analysed & (calls.frame["flops"] > 0).to_numpy()
+    rated = [row for row in list_rows(calls.frame.filter(is_inside), peaks) if row.peak_flops_per_s]
+    is_again = is_inside & calls.spans.start_inside(index.once(find_recomputation))
+    again = list_rows(calls.frame.filter(is_again), peaks)
     matrix = work[index.has_family(work, *families.MATRIX_WORK) | work.has_kind("graph")]
     matrix = matrix[rank.is_work_analysed[matrix.rows]]
     matrix = matrix[matrix.is_launched | bool(len(rank.steps))]
@@ -100,6 +104,7 @@ def observe(rank: Rank, given: Given) -> Observation:
     is_rated = ((calls.frame["flops"] > 0) & has_rate).fill_null(False).to_numpy()
     place = "gpu" if len(work) else "host"
     seen.times[f"{place} at peak"] = round(sum(row.at_peak_flops_ns for row in rated))
+    seen.times[f"{place} recomputed"] = round(sum(row.at_peak_flops_ns for row in again))
     seen.times[f"{place} analysed"] = sum(g.analysed_ns for g in rank.gpus) or rank.analysed_ns
     seen.times.update(
         gpu=int(work.length.sum()),
@@ -176,7 +181,8 @@ def conclude(parts: Sequence[Observation]) -> Roofline:
         largest[_MOST_UNCOUNTED:] = [("other operators", rest)]
     matched = {replay.name for kernel in seen.kernels for replay in kernel.replays}
     return Roofline(
-        mfu=at_peak / analysed if at_peak and analysed else None,
+        mfu=(at_peak - times[f"{place} recomputed"]) / analysed if at_peak and analysed else None,
+        hfu=at_peak / analysed if at_peak and analysed else None,
         gpu_ns=whole,
         uncounted_ns=uncounted.total(),
         uncounted_share=uncounted.total() / whole if whole else None,
@@ -194,11 +200,14 @@ def state_mfu(roofline: Roofline) -> str:
     if roofline.mfu is None:
         return ""
     least = "at least " if (roofline.matrix_coverage or 1) < 0.995 else ""
-    return f"MFU {least}{units.share(roofline.mfu)}"
+    text = f"MFU {least}{units.share(roofline.mfu)}"
+    if roofline.hfu and roofline.hfu > roofline.mfu:
+        text += f" (with recomputation, the hardware's utilisation is {units.share(roofline.hfu)})"
+    return text
 
 
 def doubt_mfu(roofline: Roofline) -> Iterator[str]:
-    if (roofline.mfu or 0) > 1:
+    if (roofline.hfu or 0) > 1:
         yield "The MFU is above 100%, so a peak, a precision or the trace's times are wrong."
     if roofline.launches and roofline.peaks and not roofline.kernels:
         yield "None of Nsight Compute's kernels is in the trace. Are they of the same program?"

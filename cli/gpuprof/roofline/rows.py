@@ -17,6 +17,7 @@ from gpuprof.trace.replays import Replay
 
 Bound = Literal["compute", "memory", "latency"]
 
+Reason = Literal["small", "strided", "unaligned", "other-kernels", "no-tensor-cores"]
 GOOD_PERCENT = 60  # of its limit: about what well-tuned work reaches
 BRIEF_NS = 5 * LATENCY_NS  # starting a few kernels explains no call that is longer
 _TILE_ELEMENTS = 128 * 128  # of the result, for a block of a fast matrix kernel
@@ -49,6 +50,7 @@ class Row(msgspec.Struct, frozen=True, kw_only=True):
     recoverable_ns: int | None = None  # by reaching the limit
     kernel: str | None = None  # the longest
     reason: str | None = None  # the likely one, if it is far below its limit
+    reason_id: Reason | None = None
     doubt: str | None = None
     counters: Replay | None = None  # the mean of ncu's launches of that kernel
 
@@ -73,6 +75,7 @@ def list_rows(calls: pl.DataFrame, peaks: Mapping[int, Peaks]) -> Iterator[Row]:
         pl.col("kernel").get(pl.col("time_ns").arg_max()),
         calls=pl.len(),
     )
+    placed = []
     for group in groups.iter_rows(named=True):
         own, count = peaks[group["device"]], group["calls"]
         row = Row(
@@ -86,9 +89,12 @@ def list_rows(calls: pl.DataFrame, peaks: Mapping[int, Peaks]) -> Iterator[Row]:
         if row.flops:
             precision = _choose_precision(row, own)
             row = replace(row, precision=precision, peak_flops_per_s=own.find_flop_rate(precision))
-        row = place(row)
+        placed.append((place(row), group))
+    aligned = [row for row, group in placed if row.flops and not group["unaligned"]]
+    for row, group in placed:
         is_slow = row.gpu_ns and (row.percent_of_peak or 100) < GOOD_PERCENT
-        yield replace(row, reason=_guess_reason(row, group, own)) if is_slow else row
+        guess = _guess_reason(row, group, peaks[group["device"]], aligned) if is_slow else None
+        yield replace(row, reason_id=guess[0], reason=guess[1]) if guess else row
 
 
 def place(row: Row) -> Row:
@@ -140,23 +146,52 @@ def _choose_precision(row: Row, peaks: Peaks) -> str | None:
     return "tf32" if is_beyond and is_unknown and row.family != families.CONVOLUTION else "fp32"
 
 
-def _guess_reason(row: Row, group: Mapping[str, Any], peaks: Peaks) -> str | None:
+def _guess_reason(
+    row: Row, group: Mapping[str, Any], peaks: Peaks, aligned: list[Row]
+) -> tuple[Reason, str] | None:
     kernel, width = row.kernel or "", PRECISION_BYTES.get(row.precision or "", 4)
     if row.bound == "latency":
-        return "each call is too small to fill the GPU"
+        return "small", "each call is too small to fill the GPU"
     if not row.flops:
         is_plain = _NOT_VECTORISED.search(kernel)
-        return "strided, broadcast or mixed-type inputs prevent wide loads" if is_plain else None
+        return (
+            ("strided", "strided, broadcast or mixed-type inputs prevent wide loads")
+            if is_plain
+            else None
+        )
     has_tensor_cores = row.precision not in (None, "fp32", "fp64")
-    if group["unaligned"] and has_tensor_cores:
-        return f"a dimension of {group['unaligned']} is not a multiple of {16 // width}"
-    narrow = re.search(r"_align([124])(?!\d)", kernel)
-    if has_tensor_cores and narrow and int(narrow[1]) * width < 16:
-        return f"its kernel is for dimensions that are not multiples of {16 // width}"
+    if has_tensor_cores and not _is_alignment_ruled_out(row, aligned):
+        if group["unaligned"]:
+            return (
+                "unaligned",
+                f"a dimension of {group['unaligned']} is not a multiple of {16 // width}",
+            )
+        narrow = re.search(r"_align([124])(?!\d)", kernel)
+        if narrow and int(narrow[1]) * width < 16:
+            return (
+                "unaligned",
+                f"its kernel is for dimensions that are not multiples of {16 // width}",
+            )
     if (others := 1 - group["matrix_ns"] / row.gpu_ns) > 1 / 3:
-        return f"{others:.0%} of its time is in other kernels, such as layout changes or a bias"
+        return (
+            "other-kernels",
+            f"{others:.0%} of its time is in other kernels, such as layout changes or a bias",
+        )
     if has_tensor_cores and families.tensor_cores(kernel) == "no":
-        return "its kernel does not use tensor cores"
+        return "no-tensor-cores", "its kernel does not use tensor cores"
     if peaks.sms and group["elements"] < peaks.sms * _TILE_ELEMENTS / 2:
-        return f"its result is too small to share among {peaks.sms} SMs"
+        return "small", f"its result is too small to share among {peaks.sms} SMs"
     return None
+
+
+def _is_alignment_ruled_out(row: Row, aligned: list[Row]) -> bool:
+    """Calls of about its size that are aligned are no quicker."""
+    size = (row.flops or 0) / row.calls
+    peers = [
+        other.percent_of_peak or 0
+        for other in aligned
+        if (other.name, other.precision) == (row.name, row.precision)
+        and other is not row
+        and 0.8 < (other.flops or 0) / other.calls / size < 1.25
+    ]
+    return bool(peers) and max(peers) < 1.2 * (row.percent_of_peak or 0)

@@ -8,11 +8,13 @@ import polars as pl
 from msgspec.structs import replace
 
 from gpuprof.measure.rank import Rank
+from gpuprof.protocol.labels import BACKWARD, FORWARD, RECOMPUTE
 from gpuprof.roofline import result
 from gpuprof.roofline.calls import MATRIX_OPERATORS, find_calls, select_with_shapes
 from gpuprof.roofline.peaks import Given
 from gpuprof.sections.base import TOP_ROWS, Conclusions, Section, add_up, derive
-from gpuprof.trace.backward import find_gradient_functions
+from gpuprof.trace.arrays import np
+from gpuprof.trace.backward import find_gradient_functions, find_recomputation
 
 _MOST_ROWS = 3 * TOP_ROWS  # enough for a chart
 
@@ -53,15 +55,17 @@ def _observe_flops(rank: Rank) -> Iterator[Flops]:
     missed = outermost[outermost.count_starts_of(counted) == 0]
     for spans, figures in ((counted, frame), (missed, frame.clear(len(missed)))):
         is_backward = spans.start_inside(gradients) | spans.matches("_backward")
-        groups = figures.with_columns(spans.series("name"), backward=is_backward).group_by(
-            "name", "backward"
-        )
+        is_again = spans.start_inside(rank.index.once(find_recomputation))
+        direction = np.select([is_again, is_backward], [RECOMPUTE, BACKWARD], FORWARD)
+        groups = figures.with_columns(
+            spans.series("name"), direction=pl.Series(direction, dtype=pl.String)
+        ).group_by("name", "direction")
         count = pl.col("flops").count()
         sums = groups.agg(
             pl.col("flops", "time_ns").sum(), n=count, un=pl.len() - count, ns=pl.sum("matrix_ns")
         )
-        for name, backward, *row in sums.rows():
-            yield Flops(MATRIX_OPERATORS[name], "backward" if backward else "forward", *row)
+        for name, *row in sums.rows():
+            yield Flops(MATRIX_OPERATORS[name], *row)
 
 
 def _conclude_flops(rows: list[Flops], job: Conclusions) -> list[Flops]:

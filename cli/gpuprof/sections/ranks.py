@@ -29,6 +29,7 @@ class RankTime(msgspec.Struct, frozen=True):
     idle_ns: int | None
     files: list[str]
     pids: list[int]
+    world_size: int | None
     wait_ns: int | None = None
     caused_wait_ns: int | None = None
 
@@ -51,6 +52,7 @@ def _observe(rank: Rank) -> list[RankTime]:
         step_ns=int(rank.steps.length.sum()),  # until the rank's files are joined
         **{part: sum(whole[part] for whole in wholes) if wholes else None for part in PARTS},
         files=[trace.source],
+        world_size=trace.world_size,
         pids=list(
             {*trace.activities["pid"].unique().drop_nulls(), *trace.steps["pid"].drop_nulls()}
         ),

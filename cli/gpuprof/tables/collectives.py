@@ -20,6 +20,7 @@ class _Collectives(SummaryTable):
     def finish(self, tally: Tally, sort_column: str) -> pl.DataFrame:
         """Bandwidths leave out the waiting that is known, so with one rank they are the least."""
         ns, wait, size = pl.col("ns"), pl.col("wait_ns"), pl.col("bytes")
+        link = pl.col("link_bytes")
         moving = ns - wait.fill_null(0)
         is_guess = pl.col("group").is_null() & pl.col("group_size").is_not_null()
         rows = (
@@ -31,6 +32,7 @@ class _Collectives(SummaryTable):
                 name="kind",
                 rank_bytes=pl.when(size.is_null()).then("own_bytes"),
                 group_assumed=is_guess,
+                are_uneven=pl.col("are_uneven").fill_null(False),
                 sure_size=collectives.find_sure_group_size(),
             )
             .agg(
@@ -43,6 +45,8 @@ class _Collectives(SummaryTable):
                 max_ns=ns.max(),
                 mean_ns=ns.mean(),
                 first_end=pl.col("end").min(),
+                link_bytes=pl.when(~link.has_nulls()).then(link.mean()),
+                best_link_rate=(link / ns.replace(0, None)).max(),
             )
         )
         # Where the group's size was not recorded, the fewest ranks give the least bandwidth.
@@ -55,12 +59,16 @@ class _Collectives(SummaryTable):
         rows = rows.select("name", pl.exclude("name")).with_columns(
             group=pl.coalesce(pl.concat_str("group_size", mark), pl.format("{}+", ranks)),
             bytes_per_s=size * 1e9 * per_ns,
-            bus_bytes_per_s=whole * factor * per_ns,
-            best_bus_bytes_per_s=whole * factor / pl.col("min_ns").replace(0, None),
+            bus_bytes_per_s=pl.when("are_uneven").then(link * 1e9).otherwise(whole * factor)
+            * per_ns,
+            best_bus_bytes_per_s=pl.when("are_uneven")
+            .then(pl.col("best_link_rate") * 1e9)
+            .otherwise(whole * factor / pl.col("min_ns").replace(0, None)),
         )
         first = sort_column if sort_column in rows.columns else "total_ns"
         order = [first != "first_end", False, False]
-        return rows.sort(first, "name", "bytes", descending=order).drop("first_end", "sure_size")
+        rows = rows.sort(first, "name", "bytes", descending=order)
+        return rows.drop("first_end", "sure_size", "are_uneven", "link_bytes", "best_link_rate")
 
 
 TABLE = _Collectives()

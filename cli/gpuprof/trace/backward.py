@@ -2,10 +2,12 @@
 
 import polars as pl
 
+from gpuprof.protocol.labels import RECOMPUTE
 from gpuprof.trace import classify, intervals
 from gpuprof.trace.arrays import NONE, UNKNOWN, Ints, look_up, np, sum_by
 from gpuprof.trace.events import Events
 from gpuprof.trace.index import Index
+from gpuprof.trace.model import SPANS, conform
 
 
 def find_gradient_functions(index: Index) -> tuple[Events, Ints]:
@@ -80,3 +82,24 @@ def _find_latest(sought: tuple[Ints, ...], known: tuple[Ints, ...]) -> Ints:
     found = np.full(left.height, NONE)
     found[joined["row"].to_numpy()] = joined["row_right"].cast(pl.Int64).fill_null(NONE).to_numpy()
     return found
+
+
+def find_recomputation(index: Index) -> Events:
+    """The stretches of the backward pass in which checkpointing ran the forward pass again.
+
+    Where the agent has not marked them, they show as operators that autograd numbers, as it does
+    only when it records gradients, and of which one is never part of a gradient's formula.
+    """
+    ranges, ops = index.spans("range"), index.spans("op")
+    found = [index.trace.spans[ranges[ranges.are_named(RECOMPUTE)].rows]]
+    ops = ops[ops.matches("^aten::") & (ops.column("sequence") != UNKNOWN)]
+    functions = find_gradient_functions(index)[0]
+    owner = functions.on_threads.find_innermost(ops.thread, ops.start)
+    is_again = np.isin(owner, owner[ops.matches(classify.FORWARD_ONLY)]) & (owner != NONE)
+    found.append(
+        index.trace.spans[ops.rows[is_again]]
+        .group_by(pl.Series("owner", owner[is_again]))
+        .agg(pl.col("pid", "tid").first(), pl.col("start").min(), pl.col("end").max())
+        .with_columns(name=pl.lit(RECOMPUTE))
+    )
+    return index.wrap(conform(SPANS, found).sort("start"))

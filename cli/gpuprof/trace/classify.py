@@ -14,6 +14,10 @@ COLLECTIVE = r"^(gloo|nccl|mpi|ucc):"
 LIBRARY_RANGE = r"(?i)^(gloo:|nccl|mpi:|ucc:|cublas|cudnn|FSDP::)"
 GRADIENT_FUNCTION = r"^autograd::engine::evaluate_function: "
 BACKWARD = rf"{GRADIENT_FUNCTION}|^[\w:]*Backward\d*$"
+FORWARD_ONLY = (
+    r"^aten::(linear|conv(_transpose)?\dd|(layer|batch|group|rms)_norm|softmax|embedding|dropout"
+    r"|scaled_dot_product_attention)$"
+)
 OPTIMIZER_RANGE, OPTIMIZER_STEP = r"^Optimizer\.\w+#", r"^Optimizer\.step#"
 SEND_OR_RECEIVE = r"^(nccl:|c10d::|NCCL:nccl)([Ss]end|[Rr]ecv)"
 ALL_TO_ALL = r"(?i)^(nccl:|c10d::)_?(all_?to_?all|gather|scatter)"

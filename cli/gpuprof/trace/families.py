@@ -25,7 +25,7 @@ FLOAT32 = (
     r"sgemm|scudnn|_engine<float|convolve_sgemm<float|f32f32\w*ffma|tf32|_s1688(gemm|fprop|[dw]grad)"
     r"|fmha_cutlass[FB]_f32"
 )
-NOT_FLOAT32 = r"cf32|cgemm|[cC]omplex|half|bfloat|f16|double|f64"
+NOT_FLOAT32 = r"cf32|cgemm|[cC]omplex|half|bfloat|fp?16|double|f64|e4m3|e5m2"
 
 
 class _Row(NamedTuple):
@@ -42,7 +42,9 @@ _TABLE = [
     _Row("reduction", r"^triton_(red|per|spl)_", outranks_operator=True),
     _Row(ATTENTION, r"^triton_(tem_\w*attention|flex_)", outranks_operator=True),
     _Row(CONVOLUTION, r"^triton_tem_(?!\w*mm)\w*convolution", outranks_operator=True),
-    _Row(MATRIX_PRODUCT, r"^triton_tem_", outranks_operator=True),
+    _Row(MATRIX_PRODUCT, r"^triton_tem_(\d|\w*(mm|linear|matmul))", outranks_operator=True),
+    # Flex attention is the one other template, and older names list only what it was fused with.
+    _Row(ATTENTION, r"^triton_tem_", outranks_operator=True),
     _Row(
         COMMUNICATION,
         COMMUNICATION_KERNELS,
@@ -128,7 +130,7 @@ def classify_kernel(kernel: str, operator: str = "") -> str:
 @lru_cache(maxsize=1 << 14)
 def tensor_cores(kernel: str) -> str:
     """yes, no or unknown."""
-    if "ffma" in kernel:
+    if re.search(r"ffma|fmha_cutlass[FB]_f32\w*_sm[5-7]\d", kernel):  # TF32 came with Ampere
         return "no"
     if _WITH_TENSOR_CORES.search(kernel):
         return "yes"

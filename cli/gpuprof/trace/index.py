@@ -122,7 +122,7 @@ class Index:
     @cached_property
     def uses_torch(self) -> bool:
         ops = self.spans("op")
-        return any(ops.names[name].startswith("aten::") for name in ops.used_names)
+        return bool(ops.matches("^aten::").any() or self.work.matches("at::native::").any())
 
     @cached_property
     def launches(self) -> Moments:

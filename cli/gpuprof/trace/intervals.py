@@ -145,6 +145,11 @@ class Union:
     def __or__(self, other: "Union") -> "Union":
         return Union(np.append(self.start, other.start), np.append(self.end, other.end))
 
+    def __sub__(self, other: "Union") -> "Union":
+        never = np.iinfo(np.int64)
+        rest = Union(np.append(never.min // 2, other.end), np.append(other.start, never.max // 2))
+        return Union(*rest.clip(self.start, self.end)[1:])
+
     def covers(self, times: Ints) -> Mask:
         latest = np.searchsorted(self.start, times, side="right") - 1
         return look_up(self.end, latest, UNKNOWN) > times

@@ -190,3 +190,7 @@ class Lines(Stacks):
 
     def _find_own(self, thread: Ints, time: Ints) -> Ints:
         return look_up(self.stretches.name, self.stretches.on_threads.find_innermost(thread, time))
+
+
+def locate_stack(text: str) -> Source | None:
+    return Stacks([text]).blame(np.ones(1, dtype=np.int64))

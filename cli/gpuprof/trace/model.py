@@ -66,9 +66,10 @@ SAMPLES = schema(
 # Where a thread was in the program's own code: protocol.notes describes the name. None overlap.
 STACKS = schema("start", "end", "pid", "tid", name=Name)
 # Memory that was allocated or, with negative `bytes`, freed. `device` is null for the host, and
-# `allocated` and `reserved` are its totals afterwards. A `role` is given where it is known.
+# `allocated` and `reserved` are its totals afterwards. A `role` is given where it is known. At a
+# failure, `private` is what was unused in pools that it could not draw on.
 ALLOCATIONS = schema(
-    *("time", "pid", "tid", "device", "address", "bytes", "allocated", "reserved"),
+    *("time", "pid", "tid", "device", "address", "bytes", "allocated", "reserved", "private"),
     stack=Name,
     role=Name,
     event=pl.Enum(["change", "failure", "resident"]),  # a resident was there all along
@@ -87,8 +88,20 @@ COUNTERS = schema(
 )
 # What collectives sent: by the host's span around a launch, or by the kernel's `correlation`.
 # Times are the file's own. `bytes` is the whole buffer, and `own_bytes` one rank's input.
+# If its parts `are_uneven`, `link_bytes` is the more of what leaves the rank and what reaches it.
 MESSAGES = schema(
-    *("start", "end", "pid", "tid", "correlation", "bytes", "own_bytes", "group_size"),
+    *(
+        "start",
+        "end",
+        "pid",
+        "tid",
+        "correlation",
+        "bytes",
+        "own_bytes",
+        "link_bytes",
+        "group_size",
+    ),
+    are_uneven=pl.Boolean,
     name=pl.String,
     group=pl.String,  # null if that was not recorded, and the size is the whole job's
 )
@@ -178,6 +191,7 @@ class Trace:
     source: str = ""  # the file's name, for messages
     epoch_ns: int | None = None  # the origin on the wall clock
     rank: int | None = None
+    world_size: int | None = None
     host: str | None = None
     profiler: str | None = None
     shift_ns: int = 0  # what was taken off the file's own times

@@ -50,11 +50,8 @@ def holds_a_step(ranges: Events, steps: Events) -> Mask:
         for time in (start, last_moments)
     )
     # A range that only lies across a border has one step's end and the next one's start.
-    return (
-        has_start
-        & has_end
-        & (ranges.length >= (last_moments - start).min(initial=np.iinfo(np.int64).max))
-    )
+    shortest = (last_moments - start).min(initial=np.iinfo(np.int64).max)
+    return np.asarray(has_start & has_end & (ranges.length >= shortest))
 
 
 def _is_during_steps(ranges: Events, steps: Events) -> Mask:

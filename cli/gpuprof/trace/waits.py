@@ -40,3 +40,11 @@ def is_large_pageable_copy(work: Work) -> Mask:
         on_host = source.is_in(["pageable", "pinned"]) & target.is_in(["pageable", "pinned"])
         found[found] = (is_pageable & ~on_host.fill_null(False)).to_numpy()
     return found
+
+
+def find_awaited_kernels(calls: Events, kernels: Work) -> Mask:
+    """Under CUDA_LAUNCH_BLOCKING, or a tool that serialises them, every launch waits."""
+    launches = calls[kernels.launch]
+    is_inside = (kernels.start >= launches.start) & (kernels.end <= launches.end)
+    # By time, since a tiny kernel can be over before any launch returns.
+    return np.asarray(is_inside & (kernels.length[is_inside].sum() > 0.9 * kernels.length.sum()))

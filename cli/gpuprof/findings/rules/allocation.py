@@ -8,8 +8,8 @@ def _explain(gpu: Gpu, claim: Claim) -> Fault:
     advice = "Allocate once and reuse the buffers, or use a memory pool."
     if gpu.rank.index.uses_torch:
         advice = (
-            "torch's allocator is still growing, is being emptied, or has its cache turned off. "
-            "Warm up for longer, keep shapes the same, and do not call empty_cache() in the loop."
+            "torch's allocator is still growing. If shapes vary, set "
+            "`PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True`; if not, raise --warmup."
         )
     return Fault(claim.ns, describe_idling(gpu, claim), advice, edit=spare(claim))
 

@@ -1,8 +1,11 @@
 import polars as pl
 
+from gpuprof.findings.advice import Advice, advise_channels_last, advise_compiling, phrase
 from gpuprof.findings.base import Fault, Rule, quicken, spread_savings
 from gpuprof.findings.rules.unfused import select_chains
+from gpuprof.findings.rules.unfused_optimizer import select_updates
 from gpuprof.measure.rank import Gpu
+from gpuprof.roofline.arguments import PRECISION_BYTES
 from gpuprof.roofline.calls import find_calls
 from gpuprof.roofline.peaks import Given, find_peaks
 from gpuprof.roofline.result import identify
@@ -12,19 +15,14 @@ from gpuprof.trace.names import quote, shorten_shapes
 from gpuprof.wording import quote_command
 
 _FAR_PERCENT = GOOD_PERCENT / 2
-_ADVICE = {
-    families.MATRIX_PRODUCT: "Pad dimensions to multiples of 8, or make fewer and larger products.",
-    families.CONVOLUTION: "Use channel counts that are multiples of 8, channels_last, a larger "
-    "batch, and torch.backends.cudnn.benchmark.",
-    families.ATTENTION: "Compare attention's other back ends (torch.nn.attention.sdpa_kernel).",
-}
-_FOR_OTHERS = "Make its inputs contiguous and of one type, or let torch.compile write its kernel."
 
 
 def _select_calls(gpu: Gpu) -> pl.DataFrame:
     """Leaves out the time that other findings answer for: chains and layout changes."""
     calls = gpu.rank.index.once(find_calls)
-    frame = calls.frame.with_row_index("call").filter(calls.launched(gpu.work))
+    frame = calls.frame.with_row_index("call").filter(
+        calls.launched(gpu.work[~select_updates(gpu)])
+    )
     frame = frame.join(select_chains(gpu), on="call", how="anti")
     own_ns = pl.when(pl.col("matrix_ns") > 0).then("matrix_ns").otherwise("gpu_ns")
     return frame.with_columns(gpu_ns=own_ns, time_ns=own_ns, device=gpu.device)
@@ -50,6 +48,29 @@ def _describe(row: Row, gpu: Gpu) -> str:
     return f"{text}, probably because {row.reason}." if row.reason else f"{text}."
 
 
+def _advise(row: Row, gpu: Gpu) -> Advice:
+    job = gpu.rank.settings
+    if row.reason_id == "unaligned":
+        return Advice(
+            f"Pad that dimension to a multiple of {16 // PRECISION_BYTES[row.precision or '']}."
+        )
+    if row.reason_id == "small":
+        return Advice("Give each call more work, with a larger batch.")
+    if row.family == families.ATTENTION:
+        return Advice("Try attention's other back ends, with `torch.nn.attention.sdpa_kernel`.")
+    if row.family == families.CONVOLUTION and row.reason_id == "other-kernels":
+        return advise_channels_last(job)
+    if row.family == families.CONVOLUTION and not job.tunes_convolutions:
+        plain = "If the shapes stay the same, set `torch.backends.cudnn.benchmark = True`."
+        return Advice(phrase(job, plain, lightning="benchmark=True"), "cudnn-benchmark")
+    if row.flops:
+        return Advice(
+            "Let the compiler search for a quicker kernel, with "
+            '`mode="max-autotune-no-cudagraphs"`.'
+        )
+    return advise_compiling(gpu.rank, "Make its inputs contiguous and of one type.")
+
+
 def _explain(gpu: Gpu) -> Fault | None:
     if not gpu.rank.index.once(find_calls).frame.height:
         return None
@@ -62,13 +83,15 @@ def _explain(gpu: Gpu) -> Fault | None:
     evidence = [_describe(row, gpu) for row in rows[:2]]
     if others:
         evidence.append(f"Other work under {_FAR_PERCENT:.0f}% takes {gpu.scale.time(others)}.")
+    text, fix = _advise(rows[0], gpu)
     advice = (
-        f"{_ADVICE.get(rows[0].family, _FOR_OTHERS)} "
-        f"{quote_command('roofline', gpu.rank.trace.source)} lists every operator and shape."
+        f"{text} {quote_command('roofline', gpu.rank.trace.source)} lists every operator and shape."
     )
     shares = {(row.name, row.shapes): _estimate_gain(row) / row.gpu_ns for row in rows}
     share = pl.Series([shares.get(key, 0.0) for key in calls.select("name", "shapes").rows()])
-    fault = Fault(sum(row.gpu_ns for row in rows), " ".join(evidence), advice, place=rows[0].name)
+    fault = Fault(
+        sum(row.gpu_ns for row in rows), " ".join(evidence), advice, fix, place=rows[0].name
+    )
     return quicken(
         gpu, spread_savings(gpu, calls.select("call", ns=pl.col("gpu_ns") * share)), fault
     )

@@ -1,22 +1,21 @@
 from dataclasses import replace
 
 from gpuprof import units
+from gpuprof.findings.advice import Advice, phrase
 from gpuprof.findings.base import Claimant, Fault, Rule, describe_places
 from gpuprof.measure.claims import Claim
 from gpuprof.measure.host_activity import Cause
 from gpuprof.measure.host_time import DATA_LOADING
 from gpuprof.measure.rank import Gpu, Rank
 from gpuprof.measure.scale import LARGE_SHARE
+from gpuprof.protocol.settings import Settings
 from gpuprof.replay.changes import Changes
 from gpuprof.sections.base import PACE, Conclusions
-from gpuprof.trace.events import Events
 from gpuprof.trace.phases import find_loading
+from gpuprof.wording import counted
 
 _LEAST_NS = 1_000_000  # a step. Any loader takes some of that, and workers would take more
-_MORE_WORKERS = (
-    "The DataLoader's workers cannot keep up, or are slow to start. Raise num_workers if there are "
-    "idle cores, set persistent_workers=True, or make each sample cheaper."
-)
+_USUAL_WORKERS, _MOST_WORKERS = 4, 16
 
 
 def _on_idle(gpu: Gpu, claim: Claim) -> Fault:
@@ -24,7 +23,9 @@ def _on_idle(gpu: Gpu, claim: Claim) -> Fault:
         f"The GPU idled for {gpu.scale.time(claim.ns)} while the host was in "
         f"{describe_places(claim.places)}."
     )
-    return Fault(claim.ns, evidence, _advise(find_loading(gpu.rank.index)))
+    kernels = gpu.work[gpu.work.has_kind("kernel")]
+    uses_gpu = find_loading(gpu.rank.index).on_threads.covers(kernels.thread, kernels.launch_start)
+    return Fault(claim.ns, evidence, *_advise(gpu.rank.settings, bool(uses_gpu.any())))
 
 
 def _on_host(rank: Rank) -> Fault | None:
@@ -34,7 +35,7 @@ def _on_host(rank: Rank) -> Fault | None:
     if lost < min(LARGE_SHARE * time.length.sum(), _LEAST_NS * rank.scale.steps):
         return None
     evidence = f"The main thread spent {rank.scale.time(lost)} waiting for data."
-    return Fault(lost, evidence, _advise(find_loading(rank.index)), source=time.locate(is_own))
+    return Fault(lost, evidence, *_advise(rank.settings), source=time.locate(is_own))
 
 
 def _add_unseen(faults: list[Fault], job: Conclusions) -> list[Fault]:
@@ -48,21 +49,55 @@ def _add_unseen(faults: list[Fault], job: Conclusions) -> list[Fault]:
         "steps show less of that, since workers filled their queue while the profiler started."
     )
     lost = seen + round(pace.unseen_loading_ns * len(pace.steps))
-    found = Fault(lost, evidence, _MORE_WORKERS, estimate=True, source=pace.run.loading_source)
+    found = Fault(
+        lost, evidence, *_advise(pace.settings), estimate=True, source=pace.run.loading_source
+    )
     others = [fault for fault in faults if fault.id != RULE.id]
     return [replace(found, id=RULE.id, rank=pace.run.rank, analysed_ns=whole), *others]
 
 
-def _advise(loading: Events) -> str:
-    """torch says how it loads in the name of its range."""
-    if loading.matches("_SingleProcessDataLoaderIter").any():
-        return "The DataLoader works in the main process. Give it num_workers=4 or more."
-    if loading.matches("_MultiProcessingDataLoaderIter").any():
-        return _MORE_WORKERS
-    return (
-        "Prepare batches ahead, in other processes (in torch, more num_workers), "
-        "or make each sample cheaper."
+def _advise(job: Settings, uses_gpu: bool = False) -> Advice:
+    """Workers that wait for storage need no core, so a few are worth trying on any machine."""
+    loader = job.loader
+    if not loader:
+        return Advice(
+            "Prepare batches ahead of the step, in other processes, as a DataLoader's workers do."
+        )
+    if uses_gpu and not loader.workers:
+        return Advice(
+            "Loading runs on the GPU, which a DataLoader's workers cannot use. Index a whole batch "
+            "at once."
+        )
+    if loader.is_stream and not loader.workers:
+        return Advice(
+            "The dataset is a stream, which each worker would repeat whole. Split it by "
+            "`torch.utils.data.get_worker_info()`, and only then give the DataLoader "
+            f"`num_workers={_USUAL_WORKERS}`."
+        )
+    if loader.workers is None:
+        return Advice(
+            "The DataLoader's workers cannot keep up. Raise `num_workers` if there are idle cores."
+        )
+    free = int(job.free_cores or 0)
+    if loader.workers and job.free_cores is not None and not free:
+        return Advice(
+            f"The DataLoader's {counted(loader.workers, 'worker')} cannot keep up, and no core is "
+            "free "
+            "for more. Decode or tokenise the samples once, ahead of training."
+        )
+    count = max(loader.workers + min(free, _MOST_WORKERS), _USUAL_WORKERS)
+    text = phrase(
+        job, f"Give the DataLoader `num_workers={count}`.", f"dataloader_num_workers={count}"
     )
+    state = (
+        f"'s {counted(loader.workers, 'worker')} cannot keep up"
+        if loader.workers
+        else " works in the main process"
+    )
+    caveat = (
+        " An IterableDataset must first be split among them." if loader.is_stream is None else ""
+    )
+    return Advice(f"The DataLoader{state}. {text}{caveat}", "workers")
 
 
 _CLAIMS = Claimant(20, DATA_LOADING, Cause.DATA_LOADING)

@@ -1,3 +1,4 @@
+from gpuprof.findings.advice import Advice
 from gpuprof.findings.base import Fault, Rule
 from gpuprof.measure.rank import Gpu, Rank
 from gpuprof.measure.scale import Scale
@@ -46,5 +47,5 @@ RULE = Rule(
     "no evaluation",
     on_gpu=_on_gpu,
     on_host=_on_host,
-    for_pauses=(EVALUATION, _ADVICE),
+    for_pauses=(EVALUATION, Advice(_ADVICE)),
 )

@@ -1,8 +1,10 @@
 from dataclasses import replace
 
 from gpuprof import units
+from gpuprof.findings.advice import Advice, phrase
 from gpuprof.findings.base import Fault, Rule, quote_largest
 from gpuprof.measure.rank import Gpu, Rank
+from gpuprof.protocol.settings import Settings
 from gpuprof.replay.changes import Changes
 from gpuprof.sections import devices, ranks
 from gpuprof.sections.base import PACE, Conclusions
@@ -18,10 +20,27 @@ def _explain(gpu: Gpu) -> Fault | None:
         f"Communication ran for {gpu.scale.time(total)}, "
         f"{part} of it with no compute beside it, led by {quote_largest(collectives)}."
     )
-    advice = "Send less, or use a faster link."
+    advice = Advice("Send less, or use a faster link.")
     if gpu.parts.compute.total:
-        advice = "Start it earlier, so that compute hides it, or send less."
-    return Fault(exposed, evidence, advice, source=gpu.locate(gpu.communication[0]))
+        advice = Advice("Start it earlier, so that compute hides it, or send less.")
+    advice = _advise_on_ddp(gpu.rank.settings) or advice
+    return Fault(exposed, evidence, *advice, source=gpu.locate(collectives))
+
+
+def _advise_on_ddp(job: Settings) -> Advice | None:
+    if job.ddp and job.ddp.reduces_micro_batches:
+        return Advice(
+            "Run every micro-batch but the last under `model.no_sync()`, forward and backward, so "
+            "that gradients are reduced once a step.",
+            "no-sync",
+        )
+    if job.ddp and job.ddp.finds_unused:
+        plain = "Give DistributedDataParallel `find_unused_parameters=False`."
+        text = phrase(job, plain, "ddp_find_unused_parameters=False", 'strategy="ddp"')
+        return Advice(
+            f"{text} That needs a gradient for every weight at every step.", "unused-parameters"
+        )
+    return None
 
 
 def _on_host(rank: Rank) -> Fault:
@@ -31,7 +50,8 @@ def _on_host(rank: Rank) -> Fault:
         f"The main thread ran no operator for {rank.scale.time(lost)}, while a collective ran."
     )
     source = time.locate(2 * time.waiting > time.length)
-    return Fault(lost, evidence, "Send less, or less often.", source=source)
+    advice = _advise_on_ddp(rank.settings) or Advice("Send less, or less often.")
+    return Fault(lost, evidence, *advice, source=source)
 
 
 def _revise(faults: list[Fault], job: Conclusions) -> list[Fault]:

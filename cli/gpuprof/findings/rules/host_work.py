@@ -43,7 +43,9 @@ def _on_host(rank: Rank) -> Fault | None:
     )
     evidence += time.describe_once(ns * is_own)
     source = time.locate(is_own, in_operators=True)
-    advice = "Do less of it, or less often." + ("" if source else _ADD_RANGES)
+    advice = "Do it only every so many steps, or on whole tensors at once." + (
+        "" if source else _ADD_RANGES
+    )
     return Fault(lost, evidence, advice, source=source, edit=spare_host(time, ns * is_own))
 
 

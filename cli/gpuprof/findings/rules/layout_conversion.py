@@ -1,3 +1,4 @@
+from gpuprof.findings.advice import Advice, advise_channels_last
 from gpuprof.findings.base import Fault, Rule
 from gpuprof.measure.rank import Gpu
 from gpuprof.replay.changes import Edit
@@ -11,10 +12,10 @@ def _explain(gpu: Gpu) -> Fault:
         f"Converting between NCHW and NHWC took {gpu.scale.time(lost)}, in "
         f"{gpu.scale.count(len(kernels), 'kernel')}."
     )
-    how = ": .to(memory_format=torch.channels_last) on model and inputs"
-    advice = f"Keep tensors in NHWC from end to end{how if gpu.rank.index.uses_torch else ''}."
+    advice = Advice("Keep tensors in NHWC from end to end.")
+    advice = advise_channels_last(gpu.rank.settings) if gpu.rank.index.uses_torch else advice
     edit = Edit(savings=dict.fromkeys(kernels.sum_by_name(), 1))
-    return Fault(lost, evidence, advice, source=gpu.locate(kernels), edit=edit)
+    return Fault(lost, evidence, *advice, source=gpu.locate(kernels), edit=edit)
 
 
 RULE = Rule("layout-conversion", "no conversions", on_gpu=_explain)

@@ -1,5 +1,6 @@
 import re
 
+from gpuprof.findings.advice import advise_16_bits
 from gpuprof.findings.base import Fault, Rule, quote_largest
 from gpuprof.findings.precision import UNKNOWN_PEAKS, halve_precision, select_float32
 from gpuprof.measure.rank import Gpu
@@ -9,7 +10,7 @@ _LACKS_TENSOR_CORES = re.compile(r"GTX 16|\bMX\d|\bT\d{3,4}\b|AMD|Radeon|Instinc
 
 
 def _explain(gpu: Gpu) -> Fault | None:
-    device, is_torch = gpu.known, gpu.rank.index.uses_torch
+    device = gpu.known
     if not device or not device.capability or device.capability < (7, 0):
         return None
     kernels = select_float32(gpu, "no")
@@ -20,11 +21,7 @@ def _explain(gpu: Gpu) -> Fault | None:
         f"Float32 matrix work ran for {gpu.scale.time(total)} without this {device.name}'s tensor "
         f"cores, led by {quote_largest(kernels)}."
     )
-    advice = "Use mixed precision" + (" (torch.autocast)" if is_torch else "")
-    if device.capability >= (8, 0):
-        advice += ", or allow TF32" + (" for matmul and cuDNN" if is_torch else "")
-    advice += ", with channel counts that are multiples of 8."
-    fault = Fault(total, evidence, advice, source=gpu.locate(kernels))
+    fault = Fault(total, evidence, *advise_16_bits(gpu), source=gpu.locate(kernels))
     return halve_precision(gpu, kernels, "fp32", fault)
 
 

@@ -1,9 +1,15 @@
 from gpuprof import units
+from gpuprof.findings.advice import Advice, advise_pinning
 from gpuprof.findings.base import Claimant, Fault, Rule
 from gpuprof.measure.claims import Claim
 from gpuprof.measure.rank import Gpu
 from gpuprof.replay.changes import PAGEABLE_COPIES, Changes
 from gpuprof.trace.waits import is_large_pageable_copy
+
+_TO_HOST = (
+    "Make one buffer before the loop, with `torch.empty(..., pin_memory=True)`, and `copy_` each "
+    "result into it."
+)
 
 
 def _explain(gpu: Gpu) -> Fault | None:
@@ -18,12 +24,13 @@ def _explain(gpu: Gpu) -> Fault | None:
         f"{units.bandwidth(size * 1e9 / max(total, 1))}, and no kernel ran for "
         f"{gpu.scale.bare_time(lost)} of their time."
     )
-    advice = "Use pinned buffers (cudaHostAlloc), and copy asynchronously on a second stream."
+    advice = Advice(
+        "Use pinned buffers (cudaHostAlloc), and copy asynchronously on a second stream."
+    )
     if gpu.rank.index.uses_torch:
-        advice = "Pin them (pin_memory=True or .pin_memory()), and copy with non_blocking=True."
-        if (copies.series("target_memory") == "pageable").any():
-            advice += " Synchronise before reading a copy that was made to the host."
-    return Fault(lost, evidence, advice, source=gpu.locate(copies))
+        is_up = 2 * copies.length[copies.has_direction("HtoD")].sum() > total
+        advice = advise_pinning(gpu.rank.settings) if is_up else Advice(_TO_HOST)
+    return Fault(lost, evidence, *advice, source=gpu.locate(copies))
 
 
 _CLAIMS = Claimant(40, "staging pageable copies", lambda idle, _: idle.is_staging)

@@ -1,3 +1,4 @@
+from gpuprof.findings.advice import Advice
 from gpuprof.findings.pauses import make_rule
 from gpuprof.measure.host_activity import Cause
 from gpuprof.trace.events import Events
@@ -12,7 +13,10 @@ RULE = make_rule(
     "recompilation",
     Cause.RECOMPILATION,
     "A recompilation by torch.compile",
-    "Keep what that guard checks the same from step to step: pad inputs to a few shapes or mark "
-    "them dynamic, and pass changing numbers as tensors.",
+    Advice(
+        "Keep what that guard checks the same from step to step: pad inputs to a few shapes or "
+        "mark "
+        "them dynamic, and pass changing numbers as tensors."
+    ),
     _name_guard,
 )

@@ -48,7 +48,7 @@ def _explain(rank: Rank) -> Fault | None:
         f"{rank.scale.bare_time(slow.runner_up_ns)}."
     )
     command = quote_command("summary", rank.trace.source, "--range", slow.name)
-    advice = f"Look there first. {command} lists the operators in its forward pass."
+    advice = f"See which of its operators take the time: {command}"
     modules = rank.index.spans("module")
     source = rank.lines.locate(modules[modules.has_name(slow.name.__eq__)])
     return Fault(

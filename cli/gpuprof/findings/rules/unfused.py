@@ -2,10 +2,10 @@ from collections import Counter
 
 import polars as pl
 
+from gpuprof.findings.advice import advise_compiling
 from gpuprof.findings.base import Fault, Rule, describe_places, quicken, spread_savings
-from gpuprof.measure.host_time import name_phase
+from gpuprof.findings.rules.unfused_optimizer import select_updates
 from gpuprof.measure.rank import Gpu
-from gpuprof.protocol.labels import OPTIMIZER
 from gpuprof.roofline.arguments import PRECISION_BYTES
 from gpuprof.roofline.calls import find_calls
 from gpuprof.roofline.peaks import LATENCY_NS
@@ -16,8 +16,9 @@ from gpuprof.trace.phases import find_phases
 
 _LONGEST_LIST = 6
 _SHORTEST_RUN = 4
-_FUSE = "Fuse them with torch.compile, or use a fused operator, so that the data is read once."
-_FUSE_UPDATE = "Use a fused optimizer (fused=True), which updates all the weights in a few kernels."
+_BY_HAND = (
+    "Write them as one kernel, or move them into compiled code, so that the data is read once."
+)
 
 
 def select_chains(gpu: Gpu) -> pl.DataFrame:
@@ -27,7 +28,8 @@ def select_chains(gpu: Gpu) -> pl.DataFrame:
     frame = calls.frame.with_row_index("call")
     frame = frame.with_columns(chain=calls.chains, start=calls.spans.start)
     is_long = pl.col("gpu_ns").mean().over("chain") > 2 * LATENCY_NS
-    return frame.filter(calls.launched(gpu.work)).filter(pl.len().over("chain") > 1, is_long)
+    frame = frame.filter(calls.launched(gpu.work[~select_updates(gpu)]))
+    return frame.filter(pl.len().over("chain") > 1, is_long)
 
 
 def _estimate_fused_ns() -> pl.Expr:
@@ -46,7 +48,7 @@ def _estimate_fused_ns() -> pl.Expr:
 
 def _explain_by_kernels(gpu: Gpu) -> Fault | None:
     """Without shapes, a chain is a run of torch's own elementwise kernels."""
-    work, index = gpu.work[gpu.work.has_kind("kernel")], gpu.rank.index
+    work, index = gpu.work[gpu.work.has_kind("kernel") & ~select_updates(gpu)], gpu.rank.index
     work = work[np.lexsort((work.start, work.column("stream")))]
     is_own = work.matches(r"at::native::(\w+_)?elementwise_kernel")
     chain = np.cumsum(~is_own)[is_own]
@@ -63,9 +65,9 @@ def _explain_by_kernels(gpu: Gpu) -> Fault | None:
         f"Elementwise kernels ran back to back for {gpu.scale.time(lost)}, in "
         f"{gpu.scale.count(len(work), 'kernel')}{f' from {describe_places(places)}' * bool(place)}."
     )
-    advice = _FUSE_UPDATE if place and name_phase(place) == OPTIMIZER else _FUSE
+    advice = advise_compiling(gpu.rank, _BY_HAND)
     # A tensor may pass through only two of them, and fusing two spares half of the traffic.
-    return Fault(lost, evidence, advice, source=gpu.locate(work), avoidable=gpu.busy_share / 2)
+    return Fault(lost, evidence, *advice, source=gpu.locate(work), avoidable=gpu.busy_share / 2)
 
 
 def _explain(gpu: Gpu) -> Fault | None:
@@ -92,7 +94,8 @@ def _explain(gpu: Gpu) -> Fault | None:
         f"led by `{listed}`."
     )
     saved = calls.join(chains, on="chain").select("call", ns=time * pl.col("gain") / pl.col("ns"))
-    return quicken(gpu, spread_savings(gpu, saved), Fault(int(chains["ns"].sum()), evidence, _FUSE))
+    fault = Fault(int(chains["ns"].sum()), evidence, *advise_compiling(gpu.rank, _BY_HAND))
+    return quicken(gpu, spread_savings(gpu, saved), fault)
 
 
 RULE = Rule(

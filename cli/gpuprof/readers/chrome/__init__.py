@@ -104,7 +104,11 @@ def read(source: Source, parts: Part) -> Trace:
         allocations=table(ALLOCATIONS, memory=tables.as_allocations),
         paging=paging,
         messages=messages.tabulate(
-            found.collectives, ids, 1 if in_ns else 1000, facts.distributed_info.world_size
+            found.collectives,
+            ids,
+            1 if in_ns else 1000,
+            facts.rank,
+            facts.distributed_info.world_size,
         ),
         devices=facts.list_devices(source.misfits),
         process_names=ids.labels | processes,
@@ -112,6 +116,7 @@ def read(source: Source, parts: Part) -> Trace:
         thread_names=_labelled_threads(found, calls, spans) | threads,
         epoch_ns=facts.base_time_nanoseconds or (0 if latest > _YEAR_2001_US else None),
         rank=facts.rank,
+        world_size=facts.distributed_info.world_size,
         host=facts.host,
         is_cpu_capture=facts.gpuprof_cpu_capture,
         profiler=facts.gpuprof_profiler or metadata.name_profiler(found.metadata),

@@ -1,6 +1,7 @@
 """Which host process launched a GPU event. In a Chrome trace, its own pid is only its device's."""
 
 import re
+from collections import defaultdict
 from collections.abc import Mapping
 
 import polars as pl
@@ -50,7 +51,12 @@ def find_launchers(
         in_order=(delay >= 0).sum().over(pair),
         promptest=delay.abs().min().over(pair),
         rivals=pl.col("pid").n_unique().over("row") - 1,
-    ).sort("is_kin", "in_order", "promptest", "pid", descending=[True, True, False, False])
+    )
+    ranked = ranked.join(_pair_off(ranked), on=pair, how="left").sort(
+        *("is_kin", "is_pair", "in_order", "promptest", "pid"),
+        descending=[True, True, True, False, False],
+        nulls_last=True,
+    )
     chosen = ranked.unique("row", keep="first")
     found = pl.Series(dtype=pl.Int64).clear(work.height).scatter(chosen["row"], chosen["pid"])
     by_tag = {tags[pid]: pid for pid in hosts.unique() if pid in tags}
@@ -63,3 +69,26 @@ def find_launchers(
     )
     launchers = work["process"].fill_null(found).fill_null(fallback)
     return launchers, Notice("ambiguous-launches", guesses, message)
+
+
+def _pair_off(claims: pl.DataFrame) -> pl.DataFrame:
+    """A process for each GPU. No launch is on two, so GPUs that share ids get different ones.
+
+    The GPU that the fewest processes fit chooses first.
+    """
+    in_order = pl.col("in_order")
+    fits = (
+        claims.filter(pl.col("rivals") > 0, ~pl.col("is_kin"))
+        .group_by("track", "pid")
+        .agg(pl.col("in_order", "promptest").first(), ids="correlation")
+        .with_columns(choices=(in_order == in_order.max()).sum().over("track"))
+        .sort("choices", -in_order.cast(pl.Int64), "promptest", "track", "pid")
+    )
+    owners: dict[int, int] = {}
+    taken: defaultdict[int, set[int]] = defaultdict(set)
+    for track, pid, ids in fits.select("track", "pid", "ids").rows():
+        if track not in owners and taken[pid].isdisjoint(ids):
+            owners[track] = pid
+            taken[pid].update(ids)
+    columns = {"track": list(owners), "pid": list(owners.values())}
+    return pl.DataFrame(columns, dict.fromkeys(columns, pl.Int64)).with_columns(is_pair=True)

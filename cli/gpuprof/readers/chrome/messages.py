@@ -35,11 +35,17 @@ class _Arguments(msgspec.Struct):
     received: Count | None = msgspec.field(default=None, name="Out msg nelems")
     group_size: Count | None = msgspec.field(default=None, name="Group size")
     group: str = msgspec.field(default="", name="Process Group Ranks")
+    sent_parts: str = msgspec.field(default="", name="In split size")
+    received_parts: str = msgspec.field(default="", name="Out split size")
     dtype: str = ""
     correlation: Integer | None = None
     # All that older traces have, on the span of the process group's own call.
     shapes: list[Any] = msgspec.field(default=[], name="Input Dims")
     types: list[str] = msgspec.field(default=[], name="Input type")
+
+    @property
+    def is_full(self) -> bool:
+        return bool(self.kind) and self.sent is not None
 
 
 class Message(NamedTuple):
@@ -47,7 +53,8 @@ class Message(NamedTuple):
     tid: object
     start: Decimal  # in the file's unit
     length: Decimal
-    fields: dict[str, Any]
+    given: _Arguments
+    name: str
 
 
 def pick(events: Sequence[Event]) -> list[Message]:
@@ -58,14 +65,18 @@ def pick(events: Sequence[Event]) -> list[Message]:
 
 
 def tabulate(
-    messages: Sequence[Message], ids: Ids, ns_per_unit: int, world_size: int | None
+    messages: Sequence[Message],
+    ids: Ids,
+    ns_per_unit: int,
+    rank: int | None,
+    world_size: int | None,
 ) -> pl.DataFrame:
     return from_rows(
         MESSAGES,
         (
             {"pid": ids[m.pid], "tid": ids[m.tid], "group_size": world_size}
             | {"start": int(m.start * ns_per_unit), "end": int((m.start + m.length) * ns_per_unit)}
-            | m.fields
+            | _describe(m.name, m.given, rank)
             for m in messages
             if (abs(m.start) + abs(m.length)) * ns_per_unit < limits.TIME_NS
         ),
@@ -81,17 +92,7 @@ def _read(event: Event) -> Message | None:
     if event.ph != "X" or event.cat == "gpu_user_annotation":
         return None
     given = lenient.convert(loose_arguments(event), _Arguments)
-    if given.kind and given.sent is not None:
-        fields = {
-            "name": given.kind,
-            "bytes": _measure(max(given.sent, given.received or 0), given.dtype),
-            "group": given.group,
-            "group_size": given.group_size,
-            "correlation": given.correlation,
-        }
-    elif ":" in (event.name or "") and given.correlation is None:
-        fields = {"name": event.name, "own_bytes": _measure_first_input(given)}
-    else:
+    if not (given.is_full or (":" in (event.name or "") and given.correlation is None)):
         return None
     try:
         start, length = (
@@ -100,14 +101,60 @@ def _read(event: Event) -> Message | None:
     except (InvalidOperation, UnicodeError):
         return None
     is_sane = all(time.is_finite() and time.adjusted() < 20 for time in (start, length))
-    return Message(event.pid, event.tid, start, length, fields) if is_sane else None
+    return (
+        Message(event.pid, event.tid, start, length, given, event.name or "") if is_sane else None
+    )
 
 
-def _measure_first_input(given: _Arguments) -> int | None:
-    shape = given.shapes[0] if given.shapes and given.types else None
-    if not isinstance(shape, list) or len(shape) > 64 or any(type(n) is not int for n in shape):
+def _describe(name: str, given: _Arguments, rank: int | None) -> dict[str, Any]:
+    if not given.is_full:
+        return {"name": name, "own_bytes": _measure_inputs(name, given)}
+    are_uneven = any(
+        len(set(text.strip("[]").split(", "))) > 1
+        for text in (given.sent_parts, given.received_parts)
+    )
+    return {
+        "name": given.kind,
+        "bytes": _measure(max(given.sent or 0, given.received or 0), given.dtype),
+        "are_uneven": are_uneven,
+        "link_bytes": _measure_link(given, rank) if are_uneven else None,
+        "group": given.group,
+        "group_size": given.group_size,
+        "correlation": given.correlation,
+    }
+
+
+def _measure_link(given: _Arguments, rank: int | None) -> int | None:
+    """A rank's own part stays where it is. None if the lists were cut short, as long ones are."""
+    try:
+        members, *sides = (
+            msgspec.json.decode(text, type=list[Count])
+            for text in (given.group, given.sent_parts, given.received_parts)
+        )
+        own = members.index(-1 if rank is None else rank)
+        moved = [
+            (whole or 0) - (whole or 0) * parts[own] // (sum(parts) or 1)
+            for whole, parts in zip((given.sent, given.received), sides, strict=True)
+            if parts
+        ]
+    except (ValueError, IndexError):
         return None
-    return _measure(prod(shape), given.types[0])
+    return _measure(max(moved), given.dtype)
+
+
+def _measure_inputs(name: str, given: _Arguments) -> int | None:
+    """Most calls have one tensor to send, which comes first."""
+    count = None if re.search(r"^\w+ccl:.*(coalesced|all_to_all)|ccl:scatter", name) else 1
+    sizes = [
+        _measure(prod(shape), dtype) if _is_shape(shape) else None
+        for shape, dtype in list(zip(given.shapes, given.types, strict=False))[:count]
+    ]
+    whole = sum(filter(None, sizes))
+    return whole if sizes and None not in sizes and whole < limits.AMOUNT else None
+
+
+def _is_shape(shape: Any) -> bool:
+    return isinstance(shape, list) and len(shape) <= 64 and all(type(n) is int for n in shape)
 
 
 def _measure(elements: int, dtype: str) -> int | None:
