@@ -3,6 +3,7 @@ import torch
 from torch import nn
 
 import gpuprof
+from gpuprof.agent.generation import Generation
 
 
 class Model(nn.Module):
@@ -39,3 +40,19 @@ def test_prefill_and_decode_are_told_apart_with_a_cache_or_under_generate():
     cached = list_kinds(lambda call: [call(n, past_key_values=[]) for n in (5, 1, 1)])
     assert cached == ["prefill", "decode", "decode"]
     assert list_kinds(lambda call: [call(n) for n in (5, 6, 1)]) == [None] * 3
+
+
+@pytest.mark.parametrize(
+    ("lengths", "kind", "cache"),
+    [
+        ((9, 10), None, "none"),
+        ((9, 1), "DynamicCache", "dynamic"),
+        ((9, 1), "StaticCache", "static"),
+    ],
+)
+def test_the_kind_of_cache_is_known_from_a_step_of_decoding(lengths, kind, cache):
+    generation, options = Generation(), {"cache": kind and type(kind, (), {})()}
+    with torch.no_grad():
+        for length in lengths:
+            generation.note_call((torch.ones(1, length, dtype=torch.int64),), options)
+    assert generation.name_cache(options) == cache

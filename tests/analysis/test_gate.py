@@ -1,77 +1,61 @@
-"""The gate's error rates, in seeded simulations of ten-step runs with 5% noise."""
+"""The gate's error rates, in seeded simulations with 5% noise between runs and 3% between steps.
+
+`pytest -s` prints them.
+"""
 
 import numpy as np
 import pytest
 
+from gpuprof.analysis.diff.gate import ABOVE, PASSED, apply_limit
 from gpuprof.analysis.diff.verdict import judge
+from gpuprof.protocol.timed_run import Spread
 
-TRIALS = 400
-MS = 1_000_000
-
-
-def simulate(chance, *, cycle=(1,), pauses=0.0, mixed=False, slowdown=1.0, count=10):
-    turns = np.resize(np.roll(cycle, chance.integers(len(cycle))), count)
-    times = 50 * slowdown * (chance.choice([1, 5], count) if mixed else turns)
-    times = times * chance.normal(1, 0.05, count)
-    times += (chance.random(count) < pauses) * chance.uniform(100, 1000, count)
-    return [(times * MS).astype(int).tolist()]
-
-
-def count_alarms(slowdown, **kind):
-    chance, alarms = np.random.default_rng(7), 0
-    for _ in range(TRIALS):
-        found = judge(simulate(chance, **kind), simulate(chance, slowdown=slowdown, **kind), 5)
-        changes = [c.change_percent for c in (found.mean, found.typical) if c.real]
-        alarms += found.verdict == "slower" and max(changes) > 5
-    return alarms / TRIALS
-
-
+TRIALS, STEPS = 500, 10
+# Each step's length, as a multiple of the shortest. What is by chance differs from run to run.
 KINDS = {
-    "even": {},
-    "outliers": {"pauses": 0.1},
-    "alternating": {"cycle": (1, 10)},
-    "alternating a little": {"cycle": (1, 1.5)},
-    "every third": {"cycle": (1, 1, 6)},
-    "alternating with outliers": {"cycle": (1, 3), "pauses": 0.05},
+    "even": lambda chance: np.ones(STEPS),
+    "a pause": lambda chance: chance.permutation([11] + [1] * (STEPS - 1)),
+    "alternating": lambda chance: np.resize(chance.permutation([1, 3]), STEPS),
+    "bimodal": lambda chance: chance.permutation([1, 5] * (STEPS // 2)),
+}
+BY_CHANCE = {
+    "pauses by chance": lambda chance: (
+        1 + (chance.random(STEPS) < 0.1) * chance.uniform(2, 20, STEPS)
+    ),
+    "bimodal by chance": lambda chance: chance.choice([1, 5], STEPS),
 }
 
 
-@pytest.mark.parametrize(
-    "kind", [*KINDS.values(), {"mixed": True}, {"cycle": (1, 10), "count": 9}, {"pauses": 0.25}]
-)
-def test_false_alarms_are_rare(kind):
-    assert count_alarms(1.0, **kind) <= 0.05
+def find_rate(status, kind, runs, slowdown):
+    chance, count = np.random.default_rng(7), 0
+
+    def simulate(factor):
+        times = 5e7 * factor * chance.normal(1, 0.05) * (KINDS | BY_CHANCE)[kind](chance)
+        return Spread.of((times * chance.normal(1, 0.03, STEPS)).tolist())
+
+    for _ in range(TRIALS):
+        sides = ([simulate(factor) for _ in range(runs)] for factor in (1, slowdown))
+        count += apply_limit("step", 5, judge(*sides, 5).mean).status == status
+    print(f"{kind}, {runs} runs, {slowdown}x: status {status} in {count / TRIALS:.1%}")
+    return count / TRIALS
 
 
-@pytest.mark.parametrize("name", KINDS)
-def test_a_fifth_slower_is_caught(name):
-    assert count_alarms(1.2, **KINDS[name]) >= 0.95
+@pytest.mark.parametrize("kind", [*KINDS, *BY_CHANCE])
+def test_an_unchanged_program_seldom_fails(kind):
+    assert max(find_rate(ABOVE, kind, runs, 1) for runs in (1, 2, 3, 5)) < 0.03
 
 
-def test_a_pause_on_both_sides_hides_no_slowdown():
-    before, after = (
-        [[ms * MS + (step == 3) * 1000 * MS for step in range(10)]] for ms in (50, 150)
-    )
-    found = judge(before, after, 5)
-    assert (found.verdict, found.mean.real, found.typical.change_percent) == ("slower", False, 200)
-    assert judge(before, before, 5).verdict == "unchanged"
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_doubling_never_passes(kind):
+    assert max(find_rate(PASSED, kind, runs, 2) for runs in (1, 5)) < 0.01
 
 
-def test_a_new_pause_is_not_called_unchanged():
-    assert judge([[50] * 10], [[50] * 9 + [1050]], 5).verdict == "inconclusive"
+def test_three_runs_a_side_show_a_fifth_slower():
+    assert find_rate(ABOVE, "even", 3, 1.2) > 0.9
 
 
-def test_the_steps_that_an_inconclusive_verdict_asks_for_would_tell():
-    noisy = [90, 110, 95, 108, 97]
-    found = judge([noisy], [noisy], 5)
+def test_the_runs_that_an_inconclusive_verdict_asks_for_would_tell():
+    run = Spread.of([90e6, 110e6, 95e6, 108e6, 97e6])
+    found = judge([run], [run], 5)
     assert found.verdict == "inconclusive"
-    enough = [noisy * -(-found.steps_needed // len(noisy))]
-    assert judge(enough, enough, 5).verdict == "unchanged"
-
-
-def test_new_pauses_are_not_outweighed_by_a_quicker_typical_step():
-    judged = judge([[100] * 10], [[96] * 8 + [1096] * 2], 5)
-    assert judged.verdict == "inconclusive"
-    repeats = -(-judged.steps_needed // 10)
-    assert repeats < 10
-    assert judge([[100] * 10 * repeats], [([96] * 8 + [1096] * 2) * repeats], 5).verdict == "slower"
+    assert judge(*[[run] * found.runs_needed] * 2, 5).verdict == "unchanged"

@@ -1,27 +1,25 @@
 import csv
 import json
-import random
 from pathlib import Path
 
 import pytest
 
 from builders import NVPROF_SUMMARY, chrome_file, event, steps_file, text_file
-from gpuprof.analysis.diff.verdict import judge
 from support import as_json, invoke
 
 STEADY = [100, 102, 98, 101, 99]
 
 
 def test_a_slowdown_is_real_explained_and_fails_above_its_threshold():
-    pair = steps_file(STEADY, "a.json"), steps_file(STEADY * 2, "b.json", loading=20)
+    pair = steps_file(STEADY, "a.json"), steps_file(STEADY * 2, "b.json", loading=30)
     found = as_json("diff", *pair)
-    assert (found["verdict"], found["time"]["change_percent"]) == ("slower", pytest.approx(20))
-    assert found["cause"] == {"name": "GPU idle: data loading", "change_ns": 20_000}
+    assert (found["verdict"], found["time"]["change_percent"]) == ("slower", pytest.approx(30))
+    assert found["cause"] == {"name": "GPU idle: data loading", "change_ns": 30_000}
     assert found["kernel_time"]["change_ns"] == 0
     assert sum(row["change_ns"] for row in found["breakdown"]) == found["time"]["change_ns"]
     assert as_json("diff", *pair) == found
-    assert "because of data loading" in invoke("diff", *pair, "--fail-above", 19, status=3).stdout
-    invoke("diff", *pair, "--fail-above", 21)
+    assert "because of data loading" in invoke("diff", *pair, "--fail-above", 29, status=3).stdout
+    invoke("diff", *pair, "--fail-above", 31)
     invoke("diff", *reversed(pair), "--fail-above", 0)
 
 
@@ -35,20 +33,97 @@ def test_neither_a_slow_first_step_nor_an_empty_last_one_hides_a_slowdown():
     assert "2 first steps as set-up" in result.stderr
 
 
-def test_a_change_within_the_noise_is_not_real():
+def test_a_change_above_the_limit_but_within_the_noise_has_a_status_of_its_own():
     pair = steps_file([100, 300, 110, 290], "a.json"), steps_file([120, 320, 130, 310], "b.json")
-    result = invoke("diff", *pair, "--fail-above", 5)
+    result = invoke("diff", *pair, "--fail-above", 5, status=4)
     assert "Inconclusive" in result.stdout
-    assert "steps on each side would tell" in " ".join(result.stdout.split())
-    assert "cannot rule out" in result.stderr
+    assert "runs on each side would tell" in " ".join(result.stdout.split())
+    assert "may be noise" in result.stderr
     rows = csv.DictReader(invoke("diff", *pair, "--format", "csv").stdout.splitlines())
     assert [row["verdict"] for row in rows if row["table"] == "result"] == ["inconclusive"]
 
 
-def test_a_pause_on_both_sides_does_not_open_the_gate():
-    pair = [steps_file([us] * 5 + [us + 1000] + [us] * 4, f"{us}.json") for us in (50, 150)]
-    assert "200.0% slower" in invoke("diff", *pair, "--fail-above", 5, status=3).stderr
-    assert "beyond noise" in invoke("diff", pair[0], pair[0], "--fail-above", 5).stdout
+def write_side(folder, runs):
+    Path(folder).mkdir()
+    for number, steps in enumerate(runs):
+        steps_file(steps, f"{folder}/{number}.json")
+    return folder
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "status"),
+    [
+        ([[183, 11, 230, 8, 216]], [[80] * 5], 0),
+        ([[100] * 5, [104] * 5], [[185] * 5, [215] * 5], 3),
+        ([[100, 300, 100, 300, 100]], [[200, 600, 200, 600, 200]], 4),
+        ([[99] * 5, [100] * 5, [101] * 5], [[119] * 5, [120] * 5, [121] * 5, [400] * 5], 3),
+        ([[100] * 10], [[100, 100, 100, 100, 600] * 2], 4),
+        ([[100] * 10], [[200] * 2], 3),
+        ([[100] * 10], [[107] * 10], 4),
+        ([[50] * 5 + [1050] + [50] * 4], [[150] * 5 + [1150] + [150] * 4], 4),
+    ],
+)
+def test_the_gate_goes_by_the_mean_step(before, after, status):
+    sides = write_side("old", before), write_side("new", after)
+    found = json.loads(
+        invoke("diff", *sides, "--fail-above", 5, "--format", "json", status=status).stdout
+    )
+    assert found["status"] == status
+    assert found["time"]["interval_percent"][0] > -100
+
+
+@pytest.mark.parametrize(
+    ("spoil", "words"),
+    [
+        (lambda text: text[: len(text) // 2], "is incomplete"),
+        (
+            lambda text: text.replace('"kernel"', '"other"').replace("cudaLaunchKernel", "other"),
+            "no GPU work",
+        ),
+        (lambda text: "", "cannot be compared"),
+    ],
+)
+def test_a_side_that_lacks_a_part_cannot_be_compared(spoil, words):
+    for folder in ("old", "new"):
+        Path(folder).mkdir()
+        paths = [steps_file([100 + 50 * n] * 9, f"{folder}/rank{n}.json") for n in (0, 1)]
+    paths[1].write_text(spoil(paths[1].read_text()))
+    assert words in invoke("diff", "old", "new", "--fail-above", 5, status=1).stderr
+    assert as_json("diff", "old", "new")["verdict"] == "unknown"
+
+
+def test_a_ranks_prefill_and_decode_files_are_one_run():
+    Path("job").mkdir()
+    for stage, us in (("EXTEND", 300), ("DECODE", 100)):
+        steps_file([us] * 3, f"job/TP-0-{stage}.json")
+    found = as_json("diff", "job", "job")
+    assert (found["before"]["runs"], found["time"]["before_ns"]) == (1, 200_000)
+
+
+@pytest.mark.parametrize(
+    ("limit", "status"),
+    [
+        ("kernel-time=5", 3),
+        ("kernel-time=11", 0),
+        ("launches=0", 0),
+        ("syncs=0", 3),
+        ("memory=10", 1),
+    ],
+)
+def test_each_metric_has_its_own_limit(limit, status):
+    events = json.loads(steps_file([110] * 5, "b.json").read_text())["traceEvents"]
+    events += [event("cudaStreamSynchronize", 110 * n + 5, 1, "cuda_runtime") for n in range(5)]
+    pair = steps_file([100] * 5, "a.json"), chrome_file(events, "b.json")
+    invoke("diff", *pair, "--fail-above", "step=50", "--fail-above", limit, status=status)
+
+
+def test_steps_without_the_profiler_decide_where_they_are_known():
+    for name, ms in (("a", 10), ("b", 20)):
+        steps_file([50_000] * 5, f"{name}.json")
+        cell = {"kind": "", "steps": 1, "ns": ms * 10**6, "cpu_ns": 0, "queue_ns": 0, "samples": {}}
+        journal = {"pid": 1, "total_ns": 10**10, "cells": [cell | {"first": n} for n in range(20)]}
+        Path(f"{name}.run.json").write_text(json.dumps({"journals": [journal]}))
+    assert "100.0% slower" in invoke("diff", "a.json", "b.json", "--fail-above", 5, status=3).stderr
 
 
 def test_runs_that_differ_widen_the_interval():
@@ -57,7 +132,7 @@ def test_runs_that_differ_widen_the_interval():
         for mean in means:
             steps_file([mean] * 30, f"{folder}/{mean}.json")
     one = as_json("diff", "old/100.json", "new/110.json")
-    assert (one["verdict"], "understates" in one["warnings"][0]) == ("slower", True)
+    assert (one["verdict"], "With one run" in one["warnings"][0]) == ("inconclusive", True)
     several = as_json("diff", "old", "new")
     assert (several["verdict"], several["before"]["runs"], several["warnings"]) == (
         "inconclusive",
@@ -74,13 +149,6 @@ def test_the_ranks_of_a_job_are_one_run_at_the_pace_of_the_slowest():
         steps_file([100 + 50 * rank] * 3, f"job/rank{rank}.json")
     found = as_json("diff", "job", "job")
     assert (found["before"]["runs"], found["time"]["before_ns"]) == (1, 150_000)
-
-
-def test_under_three_steps_there_is_no_estimate_of_noise_and_nothing_fails():
-    pair = steps_file([100, 100], "a.json"), steps_file([200, 200], "b.json")
-    result = invoke("diff", *pair, "--fail-above", 5, "--format", "markdown")
-    assert "no estimate of noise" in result.stdout
-    assert "100.0 us to 200.0 us" in result.stdout
 
 
 def test_names_match_exactly_then_without_parameters_then_by_base_name():
@@ -115,17 +183,6 @@ def test_a_different_gpu_batch_size_or_profiler_draws_a_warning():
 @pytest.mark.parametrize("arguments", [[], ["a"], ["a", "b", "c"], ["--before", "a"]])
 def test_both_sides_are_needed(arguments):
     invoke("diff", *arguments, status=2)
-
-
-@pytest.mark.parametrize(("runs", "steps"), [(1, 3), (3, 4)])
-def test_about_one_change_in_twenty_is_called_real_by_chance(runs, steps):
-    chance = random.Random(0)
-
-    def side():
-        levels = [chance.gauss(1000, 70 if runs > 1 else 0) for _ in range(runs)]
-        return [[chance.gauss(level, 20) for _ in range(steps)] for level in levels]
-
-    assert 3 <= sum(judge(side(), side(), 5).mean.real for _ in range(300)) <= 24
 
 
 def test_chosen_steps_include_the_wait_before_their_first_kernel():

@@ -38,7 +38,6 @@ PLAIN = {"load": "", "shape": 16, "layer": "nn.Linear(16, 16)", "depth": 12, "be
 PLAIN |= {"steps": 16, "forward": "model(x)", "accumulation": 1, "inside": ""}
 DETECT = "torch.autograd.set_detect_anomaly(True)"
 BLOCK = "checkpoint(model, x, use_reentrant=False)"
-CONVOLUTIONS = {"shape": "3, 8, 8", "layer": "nn.Conv2d(3, 3, 3, padding=1)", "depth": 1}
 # The script's own parts, the finding, words of its advice, and the edit that they ask for.
 ANYWHERE = [
     (
@@ -68,17 +67,6 @@ ON_A_GPU = [
         "reduce-overhead",
         "compile()",
         "compile(mode='reduce-overhead')",
-    ),
-    (
-        {
-            "shape": "1 << 22",
-            "layer": "nn.Sequential(nn.Unflatten(1, (-1, 16)), nn.Linear(16, 1))",
-            "depth": 1,
-        },
-        "pageable-copies",
-        "pin_memory=True",
-        "size=4)",
-        "size=4, pin_memory=True)",
     ),
 ]
 

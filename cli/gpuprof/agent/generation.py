@@ -12,7 +12,7 @@ from gpuprof.protocol import labels, settings
 
 _TOKENS = ("decoder_input_ids", "input_ids", "inputs_embeds", "idx", "tokens")
 _GENERATES = re.compile(r"_*generate(_(text|token|stream|sample|response|completion|sequence)s?)?")
-_CACHES = ("past_key_values", "cache_position", "cache_params", "kv_cache")
+_CACHES = ("past_key_values", "cache", "cache_params", "kv_cache", "cache_position")
 
 
 class Generation:
@@ -38,10 +38,10 @@ class Generation:
         """How the last call, if it decoded, had the earlier tokens' keys and values."""
         if self._stage != labels.DECODE:
             return ""
-        cache = kwargs.get("past_key_values")
-        kind = type(getattr(cache, "self_attention_cache", cache)).__name__
+        cache = next((kwargs[key] for key in _CACHES if kwargs.get(key) is not None), None)
         if self._length > 1:
             return settings.NO_CACHE if cache is None else ""
+        kind = type(getattr(cache, "self_attention_cache", cache)).__name__
         known = {"StaticCache": settings.STATIC_CACHE, "DynamicCache": settings.DYNAMIC_CACHE}
         return known.get(kind, settings.DYNAMIC_CACHE if kind == "tuple" else "")
 

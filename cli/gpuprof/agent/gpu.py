@@ -52,13 +52,17 @@ def count_allocated_bytes() -> int:
     return torch.cuda.memory_allocated() if torch.cuda.is_initialized() else 0
 
 
-def measure_memory() -> tuple[int | None, int | None]:
-    """What was left at the peak, and how far that is above what is in use now."""
+def measure_memory() -> tuple[int | None, int | None, int | None]:
+    """The peak, what was left at it, and how far it is above what is in use now."""
     if not find_used_devices():
-        return None, None
+        return None, None, None
     with on_used_device():
         peak, (free, _) = torch.cuda.max_memory_allocated(), torch.cuda.mem_get_info()
-        return free + torch.cuda.memory_reserved() - peak, peak - torch.cuda.memory_allocated()
+        return (
+            peak,
+            free + torch.cuda.memory_reserved() - peak,
+            peak - torch.cuda.memory_allocated(),
+        )
 
 
 def name_autocast() -> str:

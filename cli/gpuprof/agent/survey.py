@@ -85,7 +85,7 @@ class Survey:
         for described, _ in self._batches.most_common(1):
             found.loader = Loader(*described)
         with suppress(RuntimeError):  # the GPU may have faulted
-            found.free_bytes, found.activation_bytes = gpu.measure_memory()
+            found.peak_bytes, found.free_bytes, found.activation_bytes = gpu.measure_memory()
         members = [part for m in list(self._models.values()) for _, part in module_tree.members(m)]
         self._read_modules(members)
         if optimizer := self._optimizer and self._optimizer():

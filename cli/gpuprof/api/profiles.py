@@ -24,6 +24,7 @@ from gpuprof.trace.selection import Selection
 from gpuprof.wording import first_few
 
 if TYPE_CHECKING:
+    from gpuprof.analysis.diff.gate import Limits
     from gpuprof.api.memory import Memory
     from gpuprof.api.results import Analysis, Comparison
     from gpuprof.api.roofline import Roofline
@@ -148,17 +149,23 @@ class Profile:
 
         return measure_roofline(self._require_inputs(), peak_flops, peak_bandwidth)
 
-    def diff(self, after: "Profile", *, tolerance: float = TOLERANCE_PERCENT) -> "Comparison":
+    def diff(
+        self, after: "Profile", *, tolerance: float = TOLERANCE_PERCENT, fail_above: "Limits" = None
+    ) -> "Comparison":
         """What changed from this profile to `after`. Either may hold several runs.
 
         It is inconclusive if the steps can neither show a change nor rule out `tolerance` percent.
+        `fail_above` sets the result's `status`: a percentage for the step, or one for each metric.
         """
+        from gpuprof.analysis.diff.gate import check_limits
         from gpuprof.api.results import compare
 
         if not (isinstance(tolerance, int | float) and tolerance > 0):
             raise GpuprofError("tolerance must be a percentage above 0.")
         other = _require_profile("diff", after)
-        return compare(self._require_inputs(), other, tolerance=tolerance)
+        return compare(
+            self._require_inputs(), other, tolerance=tolerance, limits=check_limits(fail_above)
+        )
 
     def report(
         self,

@@ -1,5 +1,6 @@
 """`Profile.analyze` and `Profile.diff`, and their results."""
 
+from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
 
@@ -67,6 +68,7 @@ def compare(
     after: Inputs,
     measured: Gathered[list[Measure]] | None = None,
     tolerance: float = TOLERANCE_PERCENT,
+    limits: Mapping[str, float] | None = None,
 ) -> Comparison:
     """`measured` is of `after`, if that has been done already."""
     old = _measure_all(before)
@@ -79,7 +81,10 @@ def compare(
             else side
             for inputs, side in zip((before, after), sides, strict=True)
         ]
-    comparison, doubts = diff.compare(sides[0].result, sides[1].result, tolerance)
+    left_out = [error for side in sides for error in side.left_out]
+    comparison, doubts = diff.compare(
+        sides[0].result, sides[1].result, tolerance, limits or {}, left_out
+    )
     warnings = dict.fromkeys(warning for side in sides for warning in side.warnings)
     return Comparison(**msgspec.structs.asdict(comparison), warnings=[*warnings, *doubts])
 
@@ -93,4 +98,6 @@ def measure_one(
 
 def _measure_all(inputs: Inputs, *, wants_whole: bool = False) -> Gathered[list[Measure]]:
     reduce = partial(measure_one, wants_whole=wants_whole)
-    return inputs.gather(Task(reduce, join_lists, Part.EVENTS, finds_steps=True))
+    return inputs.gather(
+        Task(reduce, join_lists, Part.EVENTS, finds_steps=True, takes_baselines=True)
+    )

@@ -5,13 +5,16 @@ import shlex
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from gpuprof.errors import GpuprofError
 from gpuprof.render.safe import for_terminal
 from gpuprof.system import progress
+
+if TYPE_CHECKING:
+    from gpuprof.analysis.diff.gate import Gate
 
 _LOG_LINES = 30
 
@@ -40,6 +43,15 @@ def fail(error: GpuprofError) -> None:
     for line in error.log.splitlines()[-_LOG_LINES:]:
         say(line)
     _labelled("Error:", "red", str(error))
+
+
+def close_gates(gates: "Iterable[Gate]", status: int) -> None:
+    """End with the status, and with why, unless it is 0."""
+    from gpuprof.render.gates import describe_gate
+
+    if status:
+        failed = dict.fromkeys(describe_gate(gate) for gate in gates if gate.status)
+        raise GpuprofError(" ".join(failed), status=status)
 
 
 def suggest(*command: object) -> None:

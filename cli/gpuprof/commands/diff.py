@@ -3,22 +3,14 @@ from pathlib import Path
 import click
 
 from gpuprof.commands import console, options
-from gpuprof.errors import GpuprofError
 from gpuprof.protocol.choices import TOLERANCE_PERCENT
-
-_SLOWER = 3
 
 
 @click.command()
 @click.argument("pair", metavar="BEFORE AFTER", nargs=-1, type=options.PATH)
 @click.option("--before", multiple=True, type=options.PATH, help="One more run before; repeatable.")
 @click.option("--after", multiple=True, type=options.PATH, help="One more run after; repeatable.")
-@click.option(
-    "--fail-above",
-    type=click.FloatRange(min=0),
-    metavar="PERCENT",
-    help="Exit 3 if steps are really slower, by more than this.",
-)
+@options.fail_above
 @options.top
 @options.form
 @options.scheduler
@@ -27,7 +19,7 @@ def diff(
     pair: tuple[Path, ...],
     before: tuple[Path, ...],
     after: tuple[Path, ...],
-    fail_above: float | None,
+    fail_above: dict[str, float],
     top: int | None,
     form: str,
     load: options.Loader,
@@ -40,12 +32,7 @@ def diff(
     if len(pair) not in (0, 2) or not before or not after:
         raise click.UsageError("Give BEFORE and AFTER, or --before and --after.")
     with console.working("Comparing"):
-        comparison = load(*before).diff(load(*after), tolerance=fail_above or TOLERANCE_PERCENT)
-    if fail_above is not None and comparison.verdict == "unknown":
-        comparison.warnings.append("--fail-above cannot fail without an estimate of noise.")
-    if fail_above is not None and comparison.verdict == "inconclusive":
-        comparison.warnings.append("--fail-above passes, but the steps cannot rule out a slowdown.")
+        tolerance = fail_above.get("step") or TOLERANCE_PERCENT
+        comparison = load(*before).diff(load(*after), tolerance=tolerance, fail_above=fail_above)
     console.show(comparison, form, top=top)
-    if fail_above is not None and (percent := comparison.find_slowdown_percent()) > fail_above:
-        message = f"Steps are {percent:.1f}% slower, which is above --fail-above {fail_above:g}."
-        raise GpuprofError(message, status=_SLOWER)
+    console.close_gates(comparison.gates, comparison.status)

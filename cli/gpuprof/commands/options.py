@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Protocol
 
 import click
 
-from gpuprof.protocol.choices import FORMATS, SORT_COLUMNS
+from gpuprof.protocol.choices import FORMATS, METRICS, SORT_COLUMNS
 
 if TYPE_CHECKING:
     from gpuprof.api.profiles import Profile
@@ -44,6 +44,29 @@ scheduler = click.option("--scheduler", metavar="ADDRESS", help="Read the files 
 
 def choose_sort(sort: str | None, form: str) -> str:
     return sort or ("own" if form == "table" else "total")
+
+
+def _limits(
+    _ctx: click.Context, _param: click.Parameter, texts: tuple[str, ...]
+) -> dict[str, float]:
+    limits = {}
+    for text in texts:
+        found = re.fullmatch(rf"(?:({'|'.join(METRICS)})=)?(\d{{1,8}}\.?\d*|\.\d+)%?", text)
+        if not found:
+            raise click.BadParameter(
+                f"give a percentage, such as 5 or launches=0. The metrics are {', '.join(METRICS)}."
+            )
+        limits[found[1] or "step"] = float(found[2])
+    return limits
+
+
+fail_above = click.option(
+    "--fail-above",
+    multiple=True,
+    callback=_limits,
+    metavar="[METRIC=]PERCENT",
+    help="Exit 3 if the step or METRIC rose by more, or 4 if that may be noise; repeatable.",
+)
 
 
 def _name(_ctx: click.Context, _param: click.Parameter, text: str | None) -> str | None:

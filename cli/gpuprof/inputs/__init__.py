@@ -28,6 +28,7 @@ class Gathered(Generic[_Result]):
     result: _Result
     warnings: list[str]
     no_gpu_work: list[str]  # a warning, if none of the files had any
+    left_out: Sequence[str] = ()  # the errors of files that could not be read
 
 
 @dataclass(frozen=True)
@@ -38,6 +39,7 @@ class Inputs:
     options: ReadOptions = field(default_factory=ReadOptions)
     notes: Sequence[str] = ()
     paths: Sequence[Path] = ()  # as they were given
+    left_out: Sequence[str] = ()  # when they were loaded
 
     @classmethod
     def find(cls, paths: Iterable[Path], options: ReadOptions) -> Self:
@@ -64,6 +66,7 @@ class Inputs:
                 finds_steps=finds_steps,
                 events_for=events_for,
                 needs_times=bool(events_for),
+                takes_baselines=not events_for,
             ),
             here=True,
         )
@@ -74,7 +77,11 @@ class Inputs:
         own = {warning for index in loaded.result for warning in index.trace.warnings}
         notes = [warning for warning in loaded.warnings if warning not in own]
         return replace(
-            self, items=loaded.result, notes=notes, options=replace(self.options, selections=())
+            self,
+            items=loaded.result,
+            notes=notes,
+            left_out=loaded.left_out,
+            options=replace(self.options, selections=()),
         )
 
     def gather(self, task: Task[_Result], *, here: bool = False) -> Gathered[_Result]:
@@ -101,7 +108,11 @@ class Inputs:
         if not results:
             raise GpuprofError(failures[0].error, log=failures[0].log)
         warnings += [f"Left out: {failure.error}" for failure in failures]
-        return Gathered(task.merge(results), warnings, idle[:1] if all(idle) else [])
+        errors = [
+            *self.left_out,
+            *(failure.error for failure in failures if not failure.is_absence),
+        ]
+        return Gathered(task.merge(results), warnings, idle[:1] if all(idle) else [], errors)
 
 
 def join_lists(lists: Sequence[list[_Result]]) -> list[_Result]:

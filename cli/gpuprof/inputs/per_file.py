@@ -43,6 +43,7 @@ class Task(Generic[_Result]):
     finds_steps: bool = False
     needs_times: bool = True
     takes_replays: bool = False  # in place of events
+    takes_baselines: bool = False
     events_for: str = ""  # what needs each event, for the message if a file has none
 
 
@@ -101,6 +102,7 @@ def explain_no_gpu_work(trace: Trace) -> str:
         return ""
     if (
         trace.replays
+        or trace.timed_runs
         or trace.is_cpu_capture
         or any(n.code == "unknown-device" for n in trace.notices)
     ):
@@ -125,6 +127,11 @@ def _check(trace: Trace, task: Task[_Result], options: ReadOptions) -> None:
     if options.strict and (losses := [notice.message for notice in trace.notices if notice.loss]):
         raise GpuprofError(
             f"{trace.source}: {' '.join(losses)} Leave out {spell('--strict')} to use what remains."
+        )
+    if trace.timed_runs and not task.takes_baselines:
+        raise NotInTraceError(
+            f"{trace.source} is a baseline, with only step times. Give it to `gpuprof diff` or "
+            "`gpuprof bench`."
         )
     if trace.allocations.height and not trace.extent and task.needs_times:
         command = quote_command("memory", trace.source)

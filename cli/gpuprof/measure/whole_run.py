@@ -8,6 +8,7 @@ import msgspec
 
 from gpuprof.measure.slow_causes import Key, Samples, add_samples
 from gpuprof.protocol.journal import FIRST_STEPS, PLAIN, PREFILL, PROFILED, Cell, Journal
+from gpuprof.protocol.timed_run import Spread
 from gpuprof.trace.arrays import Ints, np
 from gpuprof.trace.lines import Source, locate_stack
 
@@ -64,6 +65,7 @@ class WholeRun(msgspec.Struct, frozen=True):
     loading_ns: float
     loading_source: Source | None
     rival: Rival | None
+    paid: Spread  # the times of all the steps after set-up, with their pauses
 
     @property
     def stepping_ns(self) -> int:
@@ -112,6 +114,10 @@ class _Steps:
 
     def find_mean(self, fewest: int = _FEWEST_STEPS) -> float | None:
         return self.ns / self.count if self.count >= fewest else None
+
+    @property
+    def spread(self) -> Spread:
+        return Spread.of([c.ns / c.steps for c in self.cells], [c.steps for c in self.cells])
 
     def weigh(self, samples: Samples) -> Ints:
         return samples.weigh(add_samples([cell.samples for cell in self.cells]))
@@ -174,6 +180,7 @@ def read_run(journal: Journal, rank: int | None) -> WholeRun | None:
         throttled_ns=throttled,
         loading_ns=step * int(loading.sum()) / max(int(seen.sum()), 1),
         loading_source=samples.blame(loading),
+        paid=_Steps([*plain.cells, *(cell for cell in prefill.cells if cell.first)]).spread,
         rival=_find_rival(journal, step_share, step - cpu - starved),
     )
 

@@ -34,3 +34,4 @@ MODES = {
 DEFAULT_WARMUP, DEFAULT_STEPS = 2, 5
 REMOVABLE = ("data", "copies", "communication", "syncs", "stragglers")  # by `whatif --without`
 TOLERANCE_PERCENT = 5.0  # a comparison that cannot rule out this much change is inconclusive
+METRICS = ("step", "kernel-time", "launches", "syncs", "memory")  # that --fail-above can limit

@@ -51,8 +51,9 @@ class Settings:
     blocks_launches: bool = False
     at_each_step: dict[str, str] = field(default_factory=dict)  # calls, each with its stack
     free_cores: float | None = None  # for this rank
-    # On its GPU: what is left at the peak, what a step adds to reach that, and what checkpointing
-    # keeps it from adding.
+    peak_bytes: int | None = None  # on its GPU
+    # Also on its GPU: what is left at the peak, what a step adds to reach that, and what
+    # checkpointing keeps it from adding.
     free_bytes: int | None = None
     activation_bytes: int | None = None
     recomputed_bytes: int = 0

@@ -14,6 +14,7 @@ import polars as pl
 import xxhash
 
 from gpuprof.protocol.journal import Journal
+from gpuprof.protocol.timed_run import TimedRun
 from gpuprof.readers.source import Source
 from gpuprof.system import cache
 from gpuprof.trace.model import Device, Notice, Part, Trace
@@ -30,6 +31,7 @@ class _Facts(msgspec.Struct):
     notices: tuple[Notice, ...]
     diagnostics: tuple[str, ...]
     journals: tuple[Journal, ...]
+    timed_runs: tuple[TimedRun, ...]
     plain: dict[str, Any]
 
 

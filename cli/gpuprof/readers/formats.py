@@ -30,6 +30,7 @@ class Format:
 
 
 TIMELINE = Format("timeline", "chrome", sign=lambda s: '"gpuprofFormat"' in s.head_text[:100])
+BASELINE = Format("baseline", "baseline", is_cached=False)
 # The first to recognise a file reads it, so formats with firm signatures come first.
 _ALL = [
     Format("nvprof database", "sqlite", sign=lambda s: b"StringTable" in s.head, is_cached=False),
@@ -39,6 +40,7 @@ _ALL = [
     Format("ncu report", "ncu.report", is_cached=False, has_replays=True),
     Format("paddle", "paddle"),
     Format("memory snapshot", "snapshot", has_times=False),
+    BASELINE,
     TIMELINE,
     Format("chrome", "chrome"),
     Format("legacy log", "logs.legacy"),

@@ -9,10 +9,11 @@ from gpuprof.analysis.diff import Comparison
 from gpuprof.analysis.diff.counters import CounterChange
 from gpuprof.analysis.diff.matching import Change
 from gpuprof.analysis.diff.side import SideFacts
-from gpuprof.analysis.diff.verdict import JudgedChange, TimeChange, subtract
+from gpuprof.analysis.diff.verdict import TimeChange, subtract
 from gpuprof.render import data
 from gpuprof.render.blocks import Block, Item, Prose, lay_out
 from gpuprof.render.display import Column, Table
+from gpuprof.render.gates import OPENINGS, describe_change, describe_gate
 from gpuprof.wording import counted, first_few
 
 TERMINAL_ROWS = 8
@@ -68,6 +69,7 @@ def state_verdict(comparison: Comparison) -> Prose:
             if row.status == "both"
         )
         lines[:2] = [mean, lines[1] if has_same_calls else ""]
+    lines += dict.fromkeys(map(describe_gate, comparison.gates))
     return Prose("Result", [Item("", [line]) for line in lines if line])
 
 
@@ -115,37 +117,22 @@ def _headline(comparison: Comparison) -> str:
     time, cause = comparison.time, comparison.cause
     if time.change_percent is None:
         return "There is no elapsed time to compare, only the tables."
-    subject = "step" if comparison.per == "step" else "total"
-    opening = {
-        "faster": "Steps got faster:",
-        "slower": "Steps got slower:",
-        "unchanged": "No change in step time beyond noise:",
-        "inconclusive": "Inconclusive, since steps vary too much:",
-        "unknown": f"With no estimate of noise, the {subject} went from",
-    }[comparison.verdict]
+    opening = OPENINGS.get(comparison.verdict, "As far as they were recorded, steps went from")
+    if comparison.per != "step":
+        opening = "The total went from"
     typical, because = comparison.typical, ""
     if cause:
         amount = _signed(cause.change_ns) + (" of GPU idle time" if cause.idle_cause else "")
         because = f", mostly because of {cause.idle_cause or cause.name} ({amount})"
-    text = f"{opening} {_state_change(time)}{because}."
-    if typical and typical.real and not time.real and comparison.verdict != "inconclusive":
-        text = f"{opening} the typical step went from {_state_change(typical)}{because}."
-        text += f" With pauses, the mean went from {_state_change(time)}."
-    elif typical and abs((typical.change_percent or 0) - time.change_percent) > _UNCHANGED_PERCENT:
-        text += f" Without pauses, the typical step went from {_state_change(typical)}."
-    if comparison.steps_needed:
-        several = (
-            ", in more runs," if min(comparison.before.runs, comparison.after.runs) > 1 else ""
-        )
-        text += f" About {comparison.steps_needed:,} steps on each side{several} would tell."
+    text = (
+        f"{opening} "
+        f"{describe_change(time)}{' without the profiler' * comparison.is_unprofiled}{because}."
+    )
+    if typical and abs((typical.change_percent or 0) - time.change_percent) > _UNCHANGED_PERCENT:
+        text += f" The typical captured step, without pauses, went from {describe_change(typical)}."
+    if comparison.runs_needed:
+        text += f" About {comparison.runs_needed:,} runs on each side would tell."
     return text
-
-
-def _state_change(time: JudgedChange) -> str:
-    interval = ""
-    if time.interval_percent:
-        interval = "; 95% interval {:+.1f}% to {:+.1f}%".format(*time.interval_percent)
-    return f"{_from_to(time)} ({time.change_percent:+.1f}%{interval})"
 
 
 def _kernel_time(time: TimeChange, subject: str = "Kernel time") -> str:

@@ -10,6 +10,7 @@ import polars as pl
 
 from gpuprof.errors import GpuprofError
 from gpuprof.protocol.journal import Journal
+from gpuprof.protocol.timed_run import TimedRun
 from gpuprof.trace.replays import Replay
 from gpuprof.wording import spell
 
@@ -183,6 +184,7 @@ class Trace:
     # Nsight Compute's launches: its own, or those of a report that was given beside it.
     replays: Sequence[Replay] = field(default_factory=list)
     journals: Sequence[Journal] = ()  # the agent's, from the `.run.json` beside it
+    timed_runs: Sequence[TimedRun] = ()  # all that a baseline of `gpuprof bench` has
     devices: Mapping[int, Device] = field(default_factory=dict)
     process_names: Mapping[int, str] = field(default_factory=dict)
     process_ranks: Mapping[int, int] = field(default_factory=dict)  # where it holds several ranks

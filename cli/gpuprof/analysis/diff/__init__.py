@@ -1,35 +1,45 @@
 """Did a change help, and where?"""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Literal
 
 import msgspec
 
 from gpuprof.analysis.diff import matching
 from gpuprof.analysis.diff.counters import CounterChange, compare_replays
+from gpuprof.analysis.diff.gate import Gate, apply_limit, compare_counts, find_status
 from gpuprof.analysis.diff.matching import Change
-from gpuprof.analysis.diff.measures import FEWEST_STEPS, IDLE_ROWS, Measure
+from gpuprof.analysis.diff.measures import IDLE_ROWS, Measure
+from gpuprof.analysis.diff.noise import RUN_NOISE, find_mean
 from gpuprof.analysis.diff.side import Side, SideFacts
+from gpuprof.analysis.diff.typical import estimate_typical
 from gpuprof.analysis.diff.verdict import (
     JudgedChange,
     Judgement,
     TimeChange,
     Verdict,
     judge,
+    measure_change,
     subtract,
 )
-from gpuprof.protocol.choices import TOLERANCE_PERCENT
 from gpuprof.trace.families import IN_GRAPHS
 from gpuprof.trace.replays import Replay
 from gpuprof.wording import counted
 
 TABLES = ("breakdown", "kernels", "families", "operators", "modules")
 
-_NOTICEABLE_PERCENT = 2
+_NOTICEABLE_PERCENT = 5
 _ONE_RUN = (
-    "The interval comes from the variation between steps, which understates the noise between "
-    "runs. Give several runs a side (a folder or a glob) to be sure."
+    f"With one run on a side, runs are taken to differ by {RUN_NOISE:.0%}. To tell a smaller "
+    "change, give several runs a side (a folder or a glob), or use `gpuprof bench`."
 )
+_NOT_TIMED = (
+    "A baseline of `gpuprof bench` has steps without a profiler, and the other side has none. Keep "
+    "a profile's .run.json beside it."
+)
+_KERNEL_NOISE = 0.02  # between runs, from clocks and temperature
+_CUT_SHORT = {"cut-short", "unreadable", "invalid", "zeros", "lost-tables", "trailing-bytes"}
+_LOST_WORK = {"lost-launches", "records-lost"}
 
 
 class MainCause(msgspec.Struct, frozen=True):
@@ -48,10 +58,14 @@ class Comparison(msgspec.Struct, frozen=True, omit_defaults=True):
     per: Literal["step", "run"]
     before: SideFacts
     after: SideFacts
+    is_unprofiled: bool  # `time` is of the steps outside the captures, and the rest of those inside
     time: JudgedChange
     typical: JudgedChange | None
     verdict: Verdict
-    steps_needed: int | None  # on each side, for a verdict that is inconclusive
+    runs_needed: int | None  # on each side, for a verdict that is inconclusive
+    steps_needed: int | None  # in those runs
+    status: int
+    gates: list[Gate]
     cause: MainCause | None
     kernel_time: TimeChange
     breakdown: list[Change] = []
@@ -61,27 +75,34 @@ class Comparison(msgspec.Struct, frozen=True, omit_defaults=True):
     modules: list[Change] = []
     counters: list[CounterChange] = []
 
-    def find_slowdown_percent(self) -> float:
-        """The larger of the real ones, of the mean and of the typical step."""
-        real = [change for change in (self.time, self.typical) if change and change.real]
-        return max(change.change_percent or 0 for change in real) if self.verdict == "slower" else 0
-
 
 def has_steps(measures: Sequence[Measure]) -> bool:
-    return any(measure.steps for measure in measures)
+    return any(measure.steps or measure.unprofiled for measure in measures)
 
 
 def compare(
     before: Sequence[Measure],
     after: Sequence[Measure],
-    tolerance_percent: float = TOLERANCE_PERCENT,
+    tolerance_percent: float,
+    limits: Mapping[str, float],
+    left_out: Sequence[str],
 ) -> tuple[Comparison, list[str]]:
-    """The comparison, and warnings about it."""
+    """The comparison, and warnings about it. `left_out` has the errors of unread files."""
     per_step = has_steps(before) and has_steps(after)
     old, new = Side(before, per_step=per_step), Side(after, per_step=per_step)
-    judged = Judgement(JudgedChange(*subtract(old.time_ns, new.time_ns)))
-    if per_step and old.time_ns and min(old.steps, new.steps) >= FEWEST_STEPS:
-        judged = judge(old.runs, new.runs, tolerance_percent)
+    is_unprofiled = bool(old.unprofiled and new.unprofiled)
+    was, now = (side.unprofiled if is_unprofiled else side.profiled for side in (old, new))
+    obstacle = next(iter(left_out), "") or _find_obstacle(old, new)
+    judged = Judgement(
+        JudgedChange(*subtract(*(find_mean(runs) if runs else None for runs in (was, now))))
+    )
+    if was and now and not obstacle:
+        judged = judge(was, now, tolerance_percent)
+    has_captures = per_step and old.profiled and new.profiled
+    gates = [
+        apply_limit(metric, limit, obstacle or _measure_metric(metric, old, new, judged))
+        for metric, limit in limits.items()
+    ]
     tables = {
         table: matching.pair_rows(old.tables[table], new.tables[table], loosely=table == "kernels")
         for table in TABLES
@@ -98,16 +119,63 @@ def compare(
         per="step" if per_step else "run",
         before=old.facts,
         after=new.facts,
+        is_unprofiled=is_unprofiled,
         time=judged.mean,
-        typical=judged.typical,
+        typical=measure_change(*estimate_typical(old.runs, new.runs)) if has_captures else None,
         verdict=judged.verdict,
-        steps_needed=judged.steps_needed,
+        runs_needed=judged.runs_needed,
+        steps_needed=judged.runs_needed
+        and judged.runs_needed * min(run.count for run in [*was, *now]),
+        status=find_status(gates),
+        gates=gates,
         cause=_find_cause(judged, tables.get("breakdown", [])),
         kernel_time=TimeChange(*subtract(*(sum(r[0] for r in f) if f else None for f in families))),
         counters=counters,
         **tables,
     )
+    doubts += [f"The sides cannot be compared. {obstacle}"] * bool(obstacle and not left_out)
     return comparison, _list_doubts(old, new, per_step) + doubts
+
+
+def _find_obstacle(old: Side, new: Side) -> str:
+    """Why a side may seem quicker only because a part of it is missing."""
+    every = [*old.all_measures, *new.all_measures]
+    for measure in every:
+        for code in _CUT_SHORT & measure.losses.keys():
+            return f"{measure.source} is incomplete: {measure.losses[code]}"
+    if has_steps(old.all_measures) != has_steps(new.all_measures):
+        return "Only one side has steps."
+    captured = [measure for measure in every if measure.steps or not measure.unprofiled]
+    if len(captured) < len(every):
+        return "" if old.unprofiled and new.unprofiled else _NOT_TIMED
+    if len({len(ranks) for side in (old, new) for ranks in side.ranks_by_run}) > 1:
+        return "Some runs have fewer ranks than others, and the slowest may be missing."
+    has_work = [
+        {
+            any(row.table == "kernels" for row in [*m.in_steps, *(m.whole or [])])
+            for m in side.all_measures
+        }
+        for side in (old, new)
+    ]
+    return (
+        "Some files have no GPU work, where the other side's have."
+        if has_work[0] != has_work[1]
+        else ""
+    )
+
+
+def _measure_metric(metric: str, old: Side, new: Side, judged: Judgement) -> JudgedChange | str:
+    if metric == "step":
+        return judged.mean if judged.verdict != "unknown" else "A side has no elapsed time."
+    was, now = old.count(metric), new.count(metric)
+    if not (was and now) or (metric == "kernel-time" and not all(run.mean for run in [*was, *now])):
+        fix = " Capture with --memory." if metric == "memory" else ""
+        return f"A side has no record of its {metric.replace('-', ' ')}.{fix}"
+    if metric != "kernel-time":
+        return compare_counts(was, now)
+    if any(_LOST_WORK & m.losses.keys() for side in (old, new) for m in side.all_measures):
+        return "The profiler lost the records of some kernels."
+    return measure_change(was, now, noise=_KERNEL_NOISE)
 
 
 def _has_graphs_on_one_side(old: Side, new: Side) -> bool:
@@ -123,9 +191,8 @@ def _list_replays(measures: Sequence[Measure]) -> list[Replay]:
 def _find_cause(judged: Judgement, breakdown: list[Change]) -> MainCause | None:
     """The part that moved furthest the way that the whole did, if it explains half of that."""
     whole, percent = judged.mean.change_ns, judged.mean.change_percent or 0
-    is_noticeable = judged.verdict == "unknown" and abs(percent) >= _NOTICEABLE_PERCENT
-    has_moved = is_noticeable or judged.verdict == ("slower" if percent > 0 else "faster")
-    if not (breakdown and whole and has_moved):
+    captured = sum(row.change_ns for row in breakdown)
+    if not (whole and captured * whole > 0 and abs(percent) >= _NOTICEABLE_PERCENT):
         return None
     leading = max(breakdown, key=lambda row: row.change_ns / whole)
     cause = MainCause(leading.name, leading.change_ns)
@@ -140,8 +207,6 @@ def _list_doubts(old: Side, new: Side, per_step: bool) -> list[str]:
         and (b := getattr(new.facts, key))
         and not matching.same_labels(a, b)
     ]
-    if bool(old.tables["kernels"]) != bool(new.tables["kernels"]):
-        warnings.append("Only one side has GPU work.")
     if len(old.facts.ranks) != len(new.facts.ranks):
         counts = f"{len(old.facts.ranks)} before, and {len(new.facts.ranks)} after"
         warnings.append(f"The number of ranks differs: {counts}.")
@@ -153,14 +218,7 @@ def _list_doubts(old: Side, new: Side, per_step: bool) -> list[str]:
     if skipped := old.facts.warm_up_steps + new.facts.warm_up_steps:
         warnings.append(f"Left out {counted(skipped, 'first step')} as set-up.")
     if not per_step:
-        warnings.append(
-            "Without steps on both sides, this compares totals, and there is no estimate of noise."
-        )
-    elif min(old.steps, new.steps) < FEWEST_STEPS:
-        warnings.append(
-            f"With under {FEWEST_STEPS} steps on a side, there is no estimate of noise. The sides "
-            f"have {old.steps} and {new.steps}."
-        )
+        warnings.append("Without steps on both sides, this compares totals.")
     elif min(len(old.runs), len(new.runs)) < 2:
         warnings.append(_ONE_RUN)
     return warnings

@@ -1,9 +1,9 @@
 """What a comparison needs of one trace."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import NamedTuple
 
@@ -15,15 +15,18 @@ from gpuprof.measure.idle import Gaps
 from gpuprof.measure.pace import Timing, measure_timing
 from gpuprof.measure.rank import Gpu, Rank, visit_ranks
 from gpuprof.measure.side_by_side import run_side_by_side
+from gpuprof.memory.blocks import list_devices
+from gpuprof.protocol.settings import Settings
+from gpuprof.protocol.timed_run import Spread, TimedRun
 from gpuprof.roofline.calls import count_images
-from gpuprof.trace.arrays import Ints, np, split_by
+from gpuprof.trace.arrays import Ints, np, split_by, sum_by
+from gpuprof.trace.classify import KERNEL_LAUNCH
 from gpuprof.trace.events import Events
-from gpuprof.trace.families import FAMILIES, classify_kernel
+from gpuprof.trace.families import COMMUNICATION, FAMILIES, classify_kernel
 from gpuprof.trace.index import Index
 from gpuprof.trace.replays import Replay
 from gpuprof.trace.selection import select_steps
 
-FEWEST_STEPS = 3  # for an estimate of noise
 # The breakdown's rows of idle time, and the cause of each.
 IDLE_ROWS = {f"GPU idle: {cause}": str(cause) for cause in Cause}
 
@@ -58,6 +61,10 @@ class Measure:
     in_steps: list[Row]
     whole: list[Row] | None  # only on request, where there are enough steps to do without it
     replays: Sequence[Replay] = ()
+    stage: str | None = None  # if all its steps are prefill, or all decode
+    per_step: Mapping[str, list[int]] = field(default_factory=dict)  # by a gate's metric
+    unprofiled: Spread | None = None
+    losses: Mapping[str, str] = field(default_factory=dict)  # messages, by their notice's code
 
     @property
     def steps(self) -> int:
@@ -68,6 +75,8 @@ class Measure:
 def measure(index: Index, batch_size: int | None, *, wants_whole: bool) -> list[Measure]:
     """`batch_size` is for a trace whose shapes do not give it."""
     trace = index.trace
+    if trace.timed_runs:
+        return [_take_timed_run(trace.source, run) for run in trace.timed_runs]
     if trace.extent is None and trace.totals.is_empty():
         raise GpuprofError(f"{trace.source} holds no times to compare. Profile the program again.")
     return visit_ranks(index, 0, partial(_measure_rank, batch_size, wants_whole))
@@ -95,7 +104,47 @@ def _measure_rank(batch_size: int | None, wants_whole: bool, rank: Rank) -> Meas
         in_steps=rows,
         whole=_list_rows(index, bounds) if wants_whole or not len(steady) else None,
         replays=trace.replays,
+        stage=kinds[0] if len(kinds := steady.series("kind").unique()) == 1 else None,
+        per_step=_count_per_step(rank),
+        unprofiled=rank.run.paid if rank.run and not trace.is_cut_to_steps else None,
+        losses={notice.code: notice.message for notice in trace.notices if notice.loss},
     )
+
+
+def _take_timed_run(source: str, run: TimedRun) -> Measure:
+    timing = Timing(0, [], 0, 0, 0, None, None, [], False, Settings())
+    memory = {"memory": [run.peak_bytes]} if run.peak_bytes else {}
+    return Measure(
+        source, 0, [], None, None, timing, 0, None, [], [], per_step=memory, unprofiled=run.steps
+    )
+
+
+def _count_per_step(rank: Rank) -> dict[str, list[int]]:
+    """In each steady step, or else in all. What the trace cannot say is left out."""
+    index, found = rank.index, {}
+
+    def add_up(thread: Ints, time: Ints, values: Ints) -> list[int]:
+        if not len(rank.steps):
+            return [int(values.sum())]
+        return list(
+            sum_by(index.find_step(thread, time), values, len(index.steps))[
+                rank.steps.rows
+            ].tolist()
+        )
+
+    kernels, calls = index.work[index.work.has_kind("kernel", "graph")], index.calls
+    if len(calls) or rank.trace.is_cpu_capture:
+        found["launches"] = add_up(
+            calls.thread, calls.start, calls.matches(KERNEL_LAUNCH).astype(np.int64)
+        )
+        found["syncs"] = add_up(calls.thread, calls.start, index.blocks.astype(np.int64))
+    if kernels.is_launched.any():
+        kernels = kernels[~index.has_family(kernels, COMMUNICATION)]  # which hold waits for others
+        found["kernel-time"] = add_up(kernels.thread, kernels.launch_start, kernels.length)
+    peaks = [(blocks.device is not None, blocks.peak[1]) for blocks in list_devices(index)]
+    if peak := rank.settings.peak_bytes or max(peaks, default=(False, 0))[1]:
+        found["memory"] = [peak]
+    return found
 
 
 def _find_bounds(events: Events) -> tuple[int, int]:

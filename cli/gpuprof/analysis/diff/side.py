@@ -3,12 +3,12 @@
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from functools import cached_property
-from statistics import fmean
 
 import msgspec
 
 from gpuprof.analysis.diff.measures import Measure
 from gpuprof.measure.pace import Pace
+from gpuprof.protocol.timed_run import Spread
 
 Figures = tuple[float, float, float]  # time, calls, and GPU time launched
 
@@ -27,15 +27,18 @@ class SideFacts(msgspec.Struct, frozen=True):
 class Side:
     def __init__(self, measures: Sequence[Measure], *, per_step: bool) -> None:
         self._per_step = per_step
-        self._measures = [m for m in measures if m.steps or m.rank is None or not per_step]
-        # A rank's second file is from a second run.
-        seen: Counter[int | None] = Counter()
+        self._measures = [
+            m for m in measures if m.steps or m.unprofiled or m.rank is None or not per_step
+        ]
+        self.all_measures = measures
+        # A rank's second file is from a second run, unless it has another stage of the first.
+        seen: Counter[tuple[int | None, str | None]] = Counter()
         self._by_run: defaultdict[int, list[Measure]] = defaultdict(list)
         for measure in self._measures:
             if measure.rank is None and per_step:
                 continue
-            self._by_run[seen[measure.rank]].append(measure)
-            seen[measure.rank] += 1
+            self._by_run[seen[measure.rank, measure.stage]].append(measure)
+            seen[measure.rank, measure.stage] += 1
 
     @cached_property
     def runs(self) -> list[list[float]]:
@@ -44,15 +47,35 @@ class Side:
 
     @property
     def steps(self) -> int:
-        return sum(map(len, self.runs))
+        return sum(map(len, self.runs)) or sum(run.count for run in self.unprofiled)
 
-    @property
-    def time_ns(self) -> float | None:
+    @cached_property
+    def unprofiled(self) -> list[Spread]:
+        """The slowest rank's steps, if they are known for every run."""
+        runs = [[m.unprofiled for m in ranks] for ranks in self._by_run.values()]
+        if not (self._per_step and all(map(all, runs))):
+            return []
+        return [max(filter(None, ranks), key=lambda steps: steps.mean) for ranks in runs]
+
+    @cached_property
+    def profiled(self) -> list[Spread]:
+        """Each run's steps, or else its whole span. Empty if any run lacks them."""
         if self._per_step:
-            return fmean(time for run in self.runs for time in run)
-        if any(measure.span_ns is None for measure in self._measures):
-            return None
-        return fmean(max(m.span_ns or 0 for m in ranks) for ranks in self._by_run.values())
+            times: list[list[float]] = self.runs
+        else:
+            times = [[max(m.span_ns or 0 for m in ranks)] for ranks in self._by_run.values()]
+        return list(map(Spread.of, times)) if all(map(sum, times)) else []
+
+    @cached_property
+    def ranks_by_run(self) -> list[set[int | None]]:
+        return [{m.rank for m in ranks} for ranks in self._by_run.values()]
+
+    def count(self, metric: str) -> list[Spread]:
+        """For each run, over its ranks' steps; of memory, the most. Empty if a file lacks it."""
+        if not all(metric in m.per_step for m in self._measures):
+            return []
+        runs = [[n for m in ranks for n in m.per_step[metric]] for ranks in self._by_run.values()]
+        return [Spread.of([max(run)] if metric == "memory" else run) for run in runs]
 
     @cached_property
     def facts(self) -> SideFacts:

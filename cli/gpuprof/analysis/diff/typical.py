@@ -1,6 +1,7 @@
 """The typical step: the mean without pauses, over whole cycles where steps take turns.
 
-A median would not do: where fast and slow steps alternate, it jumps from one to the other.
+A median would not do: where fast and slow steps alternate, it jumps from one to the other. It
+explains a result, and never decides one.
 """
 
 from collections.abc import Sequence
@@ -9,7 +10,8 @@ from statistics import fmean
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuprof.analysis.diff.noise import Estimate, Runs
+from gpuprof.analysis.diff.noise import Runs
+from gpuprof.protocol.timed_run import Spread
 
 Times = NDArray[np.float64]
 
@@ -20,7 +22,9 @@ _MOST_PAUSES = 1 / 3  # of the steps; any more are what the steps are like
 _DEVIATION_PER_MAD = 1.4826
 
 
-def estimate_typical(before: Runs, after: Runs) -> tuple[Estimate, Estimate]:
+def estimate_typical(
+    before: Sequence[Sequence[float]], after: Sequence[Sequence[float]]
+) -> tuple[Runs, Runs]:
     """Both sides decide together what a cycle and a pause are, so that they mean the same."""
     times = [[np.maximum(run, 1.0) for run in runs if run] for runs in (before, after)]
     length = _find_cycle([run for side in times for run in side])
@@ -33,7 +37,7 @@ def estimate_typical(before: Runs, after: Runs) -> tuple[Estimate, Estimate]:
 
     if sum(len(drop_pauses(turn)) for turn in turns) >= (1 - _MOST_PAUSES) * sum(map(len, turns)):
         sides = [[list(map(drop_pauses, run)) for run in side] for side in sides]
-    return _estimate(sides[0]), _estimate(sides[1])
+    return list(map(_join_turns, sides[0])), list(map(_join_turns, sides[1]))
 
 
 def _find_cycle(runs: Sequence[Times]) -> int:
@@ -57,19 +61,7 @@ def _measure_noise(turns: Sequence[Times]) -> float:
     return _DEVIATION_PER_MAD * float(np.median(np.abs(deviations)))
 
 
-def _estimate(runs: Sequence[Sequence[Times]]) -> Estimate:
-    each = list(map(_estimate_run, runs))
-    if len(each) == 1:
-        return each[0]
-    means = [run.ns for run in each]
-    variance = max(float(np.var(means, ddof=1)), fmean(run.variance for run in each))
-    return Estimate(fmean(means), variance / len(each), len(each) - 1)
-
-
-def _estimate_run(turns: Sequence[Times]) -> Estimate:
-    freedom = max(sum(len(turn) - 1 for turn in turns), 1)
-    relative = sum(float(((turn / turn.mean() - 1) ** 2).sum()) for turn in turns) / freedom
-    variance = sum(relative * float(turn.mean()) ** 2 / len(turn) for turn in turns)
-    return Estimate(
-        fmean(float(turn.mean()) for turn in turns), variance / len(turns) ** 2, freedom
-    )
+def _join_turns(turns: Sequence[Times]) -> Spread:
+    """Each turn counts alike, and varies only around its own mean."""
+    mean = fmean(float(turn.mean()) for turn in turns)
+    return Spread.of(np.concatenate([turn * mean / turn.mean() for turn in turns]).tolist())

@@ -1,12 +1,11 @@
-"""Whether steps got slower or faster, by their mean and by the typical step."""
+"""Whether steps got slower or faster."""
 
 import math
 from typing import Literal, NamedTuple
 
 import msgspec
 
-from gpuprof.analysis.diff.noise import Estimate, Runs, estimate_mean, find_margin
-from gpuprof.analysis.diff.typical import estimate_typical
+from gpuprof.analysis.diff.noise import RUN_NOISE, Runs, bound_ratio, find_mean
 
 Verdict = Literal["faster", "slower", "unchanged", "inconclusive", "unknown"]
 
@@ -21,7 +20,7 @@ class TimeChange(msgspec.Struct, frozen=True):
 
 
 class JudgedChange(TimeChange, frozen=True):
-    """With a 95% interval, if there are enough steps."""
+    """With a 95% interval."""
 
     interval_ns: list[float] | None = None
     interval_percent: list[float] | None = None
@@ -30,9 +29,8 @@ class JudgedChange(TimeChange, frozen=True):
 
 class Judgement(NamedTuple):
     mean: JudgedChange
-    typical: JudgedChange | None = None
     verdict: Verdict = "unknown"
-    steps_needed: int | None = None
+    runs_needed: int | None = None  # on each side, to settle one that is inconclusive
 
 
 def subtract(
@@ -42,31 +40,32 @@ def subtract(
     return before, after, change, 100 * change / before if change is not None and before else None
 
 
-def judge(before: Runs, after: Runs, tolerance_percent: float) -> Judgement:
-    """The mean is what the job pays, so it decides where it can."""
-    mean = _compare(estimate_mean(before), estimate_mean(after))
-    typical = _compare(*estimate_typical(before, after))
-    mean_percent, typical_percent = mean.change_percent or 0, typical.change_percent or 0
-    # A quicker typical step does not make up for new pauses.
-    is_offset = typical_percent < 0 and mean_percent > tolerance_percent
-    if mean.real or (typical.real and not is_offset):
-        is_slower = (mean_percent if mean.real else typical_percent) > 0
-        return Judgement(mean, typical, "slower" if is_slower else "faster")
-    # Pauses that are alike on both sides widen the mean's interval, and change nothing.
-    is_alike = abs(mean_percent) <= tolerance_percent
-    bounds = [change.interval_percent or [] for change in ([mean, typical] if is_alike else [mean])]
-    low, high = min(bounds, key=lambda interval: max(map(abs, interval)))
+def judge(
+    before: Runs, after: Runs, tolerance_percent: float, *, are_paired: bool = False
+) -> Judgement:
+    mean = measure_change(before, after, are_paired=are_paired)
+    (low, high), percent = mean.interval_percent or (0, 0), mean.change_percent or 0
+    if mean.real:
+        return Judgement(mean, "slower" if percent > 0 else "faster")
     if max(-low, high) <= tolerance_percent:
-        return Judgement(mean, typical, "unchanged")
-    # The margin must come well under the change; or to half the tolerance, which settles any.
-    wanted = max(abs(low + high) / 2 / _HEADROOM, tolerance_percent / 2, 0.005)
-    steps = min(sum(map(len, runs)) for runs in (before, after))
-    needed = math.ceil(steps * ((high - low) / 2 / wanted) ** 2)
-    return Judgement(mean, typical, "inconclusive", max(needed, steps + 1))
+        return Judgement(mean, "unchanged")
+    # The margin must come well under the change, or else under what is left of the tolerance.
+    change, margin = abs(math.log1p(percent / 100)), math.log((100 + high) / (100 + low)) / 2
+    wanted = max(change / _HEADROOM, math.log1p(tolerance_percent / 100) - change, 0.005)
+    runs = min(len(before), len(after))
+    return Judgement(mean, "inconclusive", max(math.ceil(runs * (margin / wanted) ** 2), runs + 1))
 
 
-def _compare(before: Estimate, after: Estimate) -> JudgedChange:
-    change, margin = after.ns - before.ns, find_margin(before, after)
-    bounds = [change - margin, change + margin]
-    percents = [100 * bound / before.ns for bound in bounds]
-    return JudgedChange(*subtract(before.ns, after.ns), bounds, percents, abs(change) > margin)
+def measure_change(
+    before: Runs, after: Runs, *, noise: float = RUN_NOISE, are_paired: bool = False
+) -> JudgedChange:
+    old, (low, high) = (
+        find_mean(before),
+        bound_ratio(before, after, noise=noise, are_paired=are_paired),
+    )
+    return JudgedChange(
+        *subtract(old, find_mean(after)),
+        [old * (low - 1), old * (high - 1)],
+        [100 * (low - 1), 100 * (high - 1)],
+        not low <= 1 <= high,
+    )
