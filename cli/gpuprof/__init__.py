@@ -9,6 +9,7 @@ from gpuprof.version import VERSION
 TYPE_CHECKING = False  # every profiled Python imports this file, and `typing` is slow to load
 if TYPE_CHECKING:
     from gpuprof.agent.annotations import annotate
+    from gpuprof.api.bench import Benchmark, bench
     from gpuprof.api.memory import Memory
     from gpuprof.api.profiler import Profiler, profile
     from gpuprof.api.profiles import Profile, load
@@ -16,18 +17,22 @@ if TYPE_CHECKING:
     from gpuprof.api.roofline import Roofline
     from gpuprof.api.shown import Written
     from gpuprof.api.summary import Summary
+    from gpuprof.api.tune import Tuning, tune
     from gpuprof.api.whatif import Prediction
     from gpuprof.errors import GpuprofError
 
 __version__ = VERSION
 __all__ = ["Analysis", "Comparison", "GpuprofError", "Memory", "Prediction", "Profile", "Profiler"]
 __all__ += ["Roofline", "Summary", "Written", "annotate", "load", "profile"]
+__all__ += ["Benchmark", "Tuning", "bench", "tune"]
 _HOMES = {
     "annotate": "agent.annotations",
     "GpuprofError": "errors",
     **dict.fromkeys(("Profile", "load"), "api.profiles"),
     **dict.fromkeys(("Profiler", "profile"), "api.profiler"),
     **dict.fromkeys(("Analysis", "Comparison"), "api.results"),
+    **dict.fromkeys(("Benchmark", "bench"), "api.bench"),
+    **dict.fromkeys(("Tuning", "tune"), "api.tune"),
     "Memory": "api.memory",
     "Prediction": "api.whatif",
     "Roofline": "api.roofline",

@@ -11,7 +11,7 @@ from contextlib import contextmanager
 
 import torch
 
-from gpuprof.agent import patches
+from gpuprof.agent import fixes, patches
 from gpuprof.agent.recorders import watching_backend
 from gpuprof.agent.watcher import Watcher
 from gpuprof.agent.window import Window
@@ -64,6 +64,8 @@ def block(plan: Plan) -> Iterator[Window]:
 def watch(plan: Plan, *, finds_steps: bool, marks_phases: bool) -> Window:
     window = Window(plan)
     patches.install()
+    if plan.fixes is not None:
+        fixes.apply(tuple(plan.fixes.items()))
     patches.watcher = Watcher(window, finds_steps=finds_steps, marks_phases=marks_phases)
     return window
 

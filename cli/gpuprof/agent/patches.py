@@ -39,7 +39,10 @@ def _enter(kind: Kind, subject: Any, inputs: Inputs, has_closure: bool = False) 
     return current
 
 
-def _leave(current: Watcher, subject: Any, succeeded: bool) -> None:
+def _leave(current: Watcher, subject: Any, succeeded: bool, output: Any = None) -> None:
+    trial = current.window.trial
+    if output is not None and trial and trial.checks and current.nesting.calls[-1].is_phase:
+        trial.checks.note_output(output)
     current.leave(subject, succeeded=succeeded)
     if not current.nesting.calls:
         _module_calls.watch(current.watched_class)
@@ -69,12 +72,12 @@ def _watched_call(original: Function) -> Function:
         current = _enter("module", self, (args, kwargs)) if watcher.wants("module") else None
         if current is None:
             return original(self, *args, **kwargs)
-        succeeded = False
+        result, succeeded = None, False
         try:
             result, succeeded = original(self, *args, **kwargs), True
             return result
         finally:
-            _leave(current, self, succeeded)
+            _leave(current, self, succeeded, result)
 
     return watched_call
 

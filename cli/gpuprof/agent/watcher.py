@@ -13,6 +13,7 @@ from torch.optim.optimizer import register_optimizer_step_post_hook
 
 from gpuprof.agent import gpu
 from gpuprof.agent.evaluation import Evaluations
+from gpuprof.agent.fixes import base as fixes
 from gpuprof.agent.generation import Generation
 from gpuprof.agent.module_names import ModuleNames
 from gpuprof.agent.module_tree import has_weights
@@ -93,8 +94,16 @@ class Watcher:
         window = self.window
         is_far = _LEARNING_STEPS <= window.status.steps_seen < window.first_step - _LEARNING_STEPS
         if self.finds_steps and self._step_on == "module":
-            return self._leader if window.is_closed and not self._standby else torch.nn.Module
+            is_timing = window.is_closed or (window.trial and window.waiting and is_far)
+            return self._leader if is_timing and not self._standby else torch.nn.Module
         return None if window.is_closed or (window.waiting and is_far) else torch.nn.Module
+
+    @property
+    def _is_surveying(self) -> bool:
+        """A trial's steps are timed, so only its first few are."""
+        window = self.window
+        is_timing = window.trial and window.status.steps_seen > _LEARNING_STEPS
+        return not (window.is_closed or is_timing)
 
     def enter(self, kind: Kind, subject: Any, inputs: Inputs, *, has_closure: bool = False) -> None:
         if self.window.waiting and torch.utils.data.get_worker_info() is not None:
@@ -110,9 +119,11 @@ class Watcher:
         if is_phase and self.window.plan.memory and self.window.notebook:
             self.window.notebook.residents.note(subject)
         survey, is_weighed = self.window.timekeeper.survey, False
-        if is_phase and not self.window.is_closed:
+        if is_phase and self._is_surveying:
             survey.note_phase(kind, subject)
-        elif self._name_recompute(kind):
+            if kind == "module" and self.window.plan.fixes is not None:
+                fixes.note_model(subject, survey.settings)
+        elif not is_phase and self._name_recompute(kind):
             survey.settings.recomputes = True
             if is_weighed := self.window.waiting:  # inside the window, that would cost too much
                 survey.begin_recomputing()
@@ -271,7 +282,7 @@ class Watcher:
         elif window.plan.stop_after and window.status.steps_captured and window.is_settled:
             gpu.finish_work()
             raise SystemExit(0)
-        elif was_last and not (window.status.rank or window.plan.stop_after):
+        elif was_last and not (window.status.rank or window.plan.stop_after or window.trial):
             print("gpuprof: steps captured. Ctrl-C from now on loses nothing.", file=sys.stderr)
 
     def _start_again(self) -> None:

@@ -21,6 +21,7 @@ from gpuprof.agent.recorders import End, make_recorder
 from gpuprof.agent.recorders.operator_ranges import operator_ranges
 from gpuprof.agent.timekeeper import Timekeeper
 from gpuprof.agent.timings import Timings
+from gpuprof.agent.trial import Trial
 from gpuprof.errors import GpuprofError
 from gpuprof.protocol import journal
 from gpuprof.protocol.labels import CPU_ONLY, RANK_PREFIX, STEP_PREFIX, UNFINISHED
@@ -53,6 +54,9 @@ class Window:
         self._closed_s = 0.0
         # The step at which it opens. A capture on demand is told later.
         self.first_step = math.inf if plan.on_demand else plan.warmup
+        self.trial = None if plan.trial_s is None else Trial(plan, self.status, self.timekeeper)
+        if self.trial and not plan.backend:
+            self.first_step = math.inf
         self.waiting = True
         self.recording = False
         self._switching = False  # the agent itself is starting or stopping a profiler
@@ -109,6 +113,8 @@ class Window:
                 self._move_on()
             if was_profiled or self.is_profiled:
                 self.timekeeper.start_step(is_profiled=self.is_profiled)
+            if self.trial:
+                self.trial.end_step(is_capturing=bool(self.plan.backend) and not self.is_settled)
             return self.is_closed and not was_closed and bool(self.status.steps_captured)
 
     def _move_on(self) -> None:
@@ -116,7 +122,7 @@ class Window:
             self._end_step()
             self._end_step = None
             self.status.steps_captured += 1
-        elif not self.plan.on_demand:
+        elif self.first_step < math.inf:
             self._timings.note_border()
         if self.plan.whole or not 0 < self.plan.steps <= self.status.steps_captured:
             self._start_step()
@@ -202,6 +208,8 @@ class Window:
             return
         exception, now_ns = getattr(sys, "last_value", None), time.time_ns()
         self.close()
+        if self.trial and exception is None and not self._is_abandoned:
+            self.trial.end(has_run_out=True)
         self.end_journal()
         if self._lingering and exception is None:
             self._lingering.join()

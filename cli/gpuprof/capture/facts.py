@@ -45,6 +45,7 @@ def describe_run(
         "backend": job.backend.name,
         "mode": job.mode,
         "window": None if job.plan.whole else {"warmup": warmup, "steps": job.plan.steps},
+        "fixes": job.plan.fixes or {},
         "exit_status": outcome.status,
         "complete": explain.is_whole(job, outcome),
         "versions": versions,

@@ -25,7 +25,7 @@ from gpuprof.protocol.status import Status
 from gpuprof.system import disks, nsys
 
 _STDOUT, _STDERR = 1, 2
-_INJECTION = Path(__file__).resolve().parents[1] / "agent/inject"
+INJECTION = Path(__file__).resolve().parents[1] / "agent/inject"
 _FINISHING_S = 5  # after the program's end, before the profiler is asked whether it is stuck
 _LOG_BYTES = 64 << 10
 
@@ -142,7 +142,7 @@ class _Monitor:
 def _variables(job: Job, folder: Path) -> dict[str, str]:
     variables = {plan.VARIABLE: replace(job.plan, folder=str(folder.resolve())).encode()}
     if not job.program.built_in:
-        paths = [str(_INJECTION), *filter(None, [os.environ.get("PYTHONPATH")])]
+        paths = [str(INJECTION), *filter(None, [os.environ.get("PYTHONPATH")])]
         variables["PYTHONPATH"] = os.pathsep.join(paths)
     elif not job.program.single_process and "OMP_NUM_THREADS" not in os.environ:
         variables["OMP_NUM_THREADS"] = "1"  # torchrun's own choice, without its lecture

@@ -54,6 +54,11 @@ def close_gates(gates: "Iterable[Gate]", status: int) -> None:
         raise GpuprofError(" ".join(failed), status=status)
 
 
+def confirm(risk: str) -> bool:
+    """False where nobody can be asked."""
+    return sys.stdin.isatty() and click.confirm(f"{risk} Go on?", err=True)
+
+
 def suggest(*command: object) -> None:
     say(f"Next: {shlex.join(map(str, command))}")
 

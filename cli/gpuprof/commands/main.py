@@ -12,6 +12,7 @@ import click
 
 from gpuprof.commands import console
 from gpuprof.commands.analyze import analyze
+from gpuprof.commands.bench import bench
 from gpuprof.commands.cache import cache
 from gpuprof.commands.config import config
 from gpuprof.commands.diff import diff
@@ -23,6 +24,7 @@ from gpuprof.commands.run import run
 from gpuprof.commands.summary import summary
 from gpuprof.commands.timeline import timeline
 from gpuprof.commands.trigger import trigger
+from gpuprof.commands.tune import tune
 from gpuprof.commands.whatif import whatif
 from gpuprof.errors import GpuprofError
 from gpuprof.system.signals import STOP_SIGNALS, signals_handled
@@ -57,7 +59,20 @@ def _stop(number: int) -> NoReturn:
 @click.group(
     cls=_Group,
     commands=[
-        *(run, trigger, summary, analyze, whatif, roofline, memory, diff, report, timeline),
+        *(
+            run,
+            trigger,
+            tune,
+            bench,
+            summary,
+            analyze,
+            whatif,
+            roofline,
+            memory,
+            diff,
+            report,
+            timeline,
+        ),
         *(config, doctor, cache),
     ],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},

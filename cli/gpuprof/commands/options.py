@@ -42,6 +42,20 @@ config_lines = click.option(
 scheduler = click.option("--scheduler", metavar="ADDRESS", help="Read the files on a Dask cluster.")
 
 
+yes = click.option("--yes", is_flag=True, help="Go on even where some writes cannot be stopped.")
+
+
+def budget(seconds: int) -> Callable[[Command], Command]:
+    kind = click.FloatRange(min=0, min_open=True)
+    return click.option(
+        "--budget",
+        type=kind,
+        default=seconds,
+        metavar="SECONDS",
+        help=f"The longest that it may take [{seconds}].",
+    )
+
+
 def choose_sort(sort: str | None, form: str) -> str:
     return sort or ("own" if form == "table" else "total")
 

@@ -1,22 +1,18 @@
 from contextlib import suppress
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from gpuprof.commands import console, options
+from gpuprof.commands import console, options, programs
 from gpuprof.errors import GpuprofError
-from gpuprof.protocol.choices import BACKEND_MODULES, DEFAULT_STEPS, DEFAULT_WARMUP, MODES
+from gpuprof.protocol.choices import BACKEND_MODULES, DEFAULT_STEPS, DEFAULT_WARMUP, FIXES, MODES
 from gpuprof.render.safe import measure_width
 from gpuprof.system.signals import signals_deferred
 
 if TYPE_CHECKING:
     from gpuprof.capture.job import Job
-    from gpuprof.capture.program import Program
     from gpuprof.capture.runner import Capture
 
-_WORKLOAD_SIZES = ("depth", "batch_size", "image_size")
-_WORKLOAD_OPTIONS = (*_WORKLOAD_SIZES, "infer", "amp", "channels_last", "compile")
 _COUNT = click.IntRange(min=1)
 _ROWS = 5
 
@@ -28,7 +24,6 @@ def _mode(_ctx: click.Context, _param: click.Parameter, text: str) -> str:
 
 
 @click.command()
-@click.argument("target", metavar="resnet | se-resnext | -- COMMAND [ARG]...", nargs=-1)
 @click.option(
     "--mode",
     default="kAll",
@@ -61,6 +56,9 @@ def _mode(_ctx: click.Context, _param: click.Parameter, text: str) -> str:
 @click.option("--shapes", is_flag=True, help="Record operators' input shapes (for FLOPs).")
 @click.option("--stacks", is_flag=True, help="Record Python stacks.")
 @click.option("--memory", is_flag=True, help="Record allocations.")
+@click.option(
+    "--fix", "fixes", multiple=True, metavar="FIX[=N]", help="Apply a fix of `tune`'s; repeatable."
+)
 @click.option("--config", "configs", multiple=True, metavar="PRESET|FILE", help="Repeatable.")
 @options.config_lines
 @click.option("--backend-arg", multiple=True, metavar="ARG", help="For the profiler; repeatable.")
@@ -69,14 +67,7 @@ def _mode(_ctx: click.Context, _param: click.Parameter, text: str) -> str:
     "--hottest-of", type=options.PATH, metavar="PROFILE", help="ncu: its five costliest kernels."
 )
 @click.option("--launches", type=click.IntRange(1, 10**6), help="ncu: the most to replay [50].")
-@click.option("--depth", type=int, help="Workload: 18, 34, 50 (the default), 101 or 152.")
-@click.option("--infer", is_flag=True, help="Workload: forward passes only.")
-@click.option("--batch-size", type=_COUNT, help="Workload: 64 on a GPU, 2 on a CPU.")
-@click.option("--image-size", type=_COUNT, help="Workload: 224.")
-@click.option("--amp", is_flag=True, help="Workload: mixed precision.")
-@click.option("--channels-last", is_flag=True, help="Workload: NHWC tensors.")
-@click.option("--compile", is_flag=True, help="Workload: torch.compile.")
-@click.option("--nproc", type=_COUNT, help="Workload: data-parallel processes.")
+@programs.options
 @options.sort
 @options.top
 @options.form
@@ -104,10 +95,16 @@ def run(**given: Any) -> None:
     wishes = Plan(
         warmup=DEFAULT_WARMUP if given["warmup"] is None else given["warmup"],
         steps=given["steps"] or DEFAULT_STEPS,
+        fixes=_read_fixes(given["fixes"]),
         **{name: given[name] for name in switches},
     )
+    program = programs.choose(given, {"warmup": wishes.warmup, "steps": wishes.steps})
+    # A workload ends with its window anyway, and has its throughput still to print.
+    if program.built_in and (given["stop_after"] or given["on_demand"]):
+        flag = "--stop-after" if given["stop_after"] else "--on-demand"
+        raise click.UsageError(f"{flag} is for commands: a workload ends by itself.")
     planned = plan_job(
-        _program(given, wishes.warmup, wishes.steps),
+        program,
         wishes,
         merged(given["configs"], given["lines"]),
         mode=given["mode"],
@@ -140,39 +137,15 @@ def run(**given: Any) -> None:
     raise SystemExit(status)
 
 
-def _program(given: dict[str, Any], warmup: int, steps: int) -> "Program":
-    from gpuprof.capture.program import DEPTHS, users_own, workload
-
-    target = given["target"]
-    name = target[0].lower().replace("_", "-") if target else ""
-    if name in DEPTHS and not target[1:]:
-        if given["depth"] not in (None, *DEPTHS[name]):
-            raise click.UsageError(f"{name} has depths {', '.join(map(str, DEPTHS[name]))}.")
-        chosen = {option: given[option] for option in _WORKLOAD_OPTIONS}
-        # The workload ends with its window anyway, and has its throughput still to print.
-        if given["stop_after"] or given["on_demand"]:
-            flag = "--stop-after" if given["stop_after"] else "--on-demand"
-            raise click.UsageError(f"{flag} is for commands: a workload ends by itself.")
-        window = {"warmup": warmup, "steps": steps}
-        return workload(name, chosen | window, processes=given["nproc"] or 1)
-    if not target or name in DEPTHS or (not target[1:] and not _may_be_program(target[0])):
-        raise click.UsageError(
-            "Name one workload (resnet or se-resnext), or give a command after --, "
-            "as in: gpuprof run -- python train.py"
-        )
-    if misplaced := [o for o in (*_WORKLOAD_OPTIONS, "nproc") if given[o]]:
-        raise click.UsageError(
-            f"--{misplaced[0].replace('_', '-')} is for the built-in workloads. "
-            "A command's own options go after --."
-        )
-    return users_own(target)
-
-
-def _may_be_program(word: str) -> bool:
-    import shutil
-    import sys
-
-    return "--" in sys.argv or bool(shutil.which(word)) or Path(word).exists()
+def _read_fixes(texts: tuple[str, ...]) -> dict[str, int] | None:
+    fixes = {}
+    for name, _, number in (text.partition("=") for text in texts):
+        if name not in FIXES or not (number or "0").isdecimal():
+            raise click.UsageError(
+                f"--fix takes one of {', '.join(FIXES)}; a number may follow, as in workers=8."
+            )
+        fixes[name] = int(number or 0)
+    return fixes or None
 
 
 def _report(job: "Job", capture: "Capture", given: dict[str, Any]) -> None:

@@ -35,3 +35,12 @@ DEFAULT_WARMUP, DEFAULT_STEPS = 2, 5
 REMOVABLE = ("data", "copies", "communication", "syncs", "stragglers")  # by `whatif --without`
 TOLERANCE_PERCENT = 5.0  # a comparison that cannot rule out this much change is inconclusive
 METRICS = ("step", "kernel-time", "launches", "syncs", "memory")  # that --fail-above can limit
+FIXES = (
+    *("workers", "prefetch", "persistent-workers", "pinned-memory", "fused-optimizer"),
+    *("cudnn-benchmark", "channels-last", "compile", "cuda-graphs", "anomaly-detection"),
+    *("launch-blocking", "gc-collect", "empty-cache", "synchronize", "gc-freeze", "no-grad"),
+    *("no-checkpointing", "bucket-views", "unused-parameters", "no-sync", "micro-batches"),
+    *("static-cache", "kv-cache", "tf32", "bfloat16"),
+)
+ALLOWANCES = ("precision", "unchecked")  # of `tune --allow`
+BENCH_BUDGET_S, TUNE_BUDGET_S = 300, 600

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+from collections.abc import Mapping
 from dataclasses import dataclass, fields
 
 VARIABLE = "GPUPROF_PLAN"
@@ -25,6 +26,10 @@ class Plan:
     memory: bool = False
     alone: bool = False  # no other rank shares the folder
     on_demand: bool = False  # capture nothing until a plan appears in the folder's REQUEST file
+    # A trial is over after `steps` steps, any capture, and this long since its first step ended.
+    trial_s: float | None = None
+    checks: bool = False  # record what its steps compute
+    fixes: Mapping[str, int] | None = None  # by id, each with its number, or 0
     starter: int = 0  # the process that started nsys for the last capture on demand
 
     def encode(self) -> str:

@@ -23,6 +23,7 @@ class Status:
     opened: bool = False
     done: bool = False  # it has reached the window's end
     finished: bool = False  # its part of the capture is on disk, or in the profiler's hands
+    has_ended_trial: bool = False
     exited_ns: int = 0  # when Python's own shutdown began, if it did
     exception: str = ""  # the type of the one that ended it
     triggered_at: int | None = None  # the step at which it heard of a capture on demand

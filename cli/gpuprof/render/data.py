@@ -47,7 +47,8 @@ def _flatten(result: Mapping[str, Any]) -> dict[str, list[Row]]:
     tables = {
         name: [flatten_row(row) for row in ([value] if isinstance(value, dict) else value)]
         for name, value in result.items()
-        if isinstance(value, list | dict)
+        if isinstance(value, dict)
+        or (isinstance(value, list) and all(isinstance(row, dict) for row in value))
     }
     parts = [flatten_row(row) | part for row in result.get("budget", []) for part in row["parts"]]
     plain = {key: value for key, value in flatten_row(result).items() if value is not None}

@@ -6,7 +6,7 @@ Every Python that the command starts gets here, so this does little until torch 
 import os
 import sys
 
-_HERE = os.path.dirname(os.path.abspath(__file__))  # noqa: PTH100, PTH120 (pathlib is slow to load)
+_HERE = os.path.dirname(os.path.abspath(__file__))
 
 
 def _inject() -> None:
@@ -25,6 +25,14 @@ def _wait_for_torch() -> None:
     except ImportError:  # a tool's cut-down Python, such as the one inside ncu, runs no torch
         return
     runpy.run_path(_HERE + "/../bootstrap.py")
+    if "gpuprof_shadow" in sys.modules:
+        from gpuprof.agent import harmless
+
+        harmless.install(sys.modules["gpuprof_shadow"])
+    if "GPUPROF_PATCHED" in os.environ:
+        from gpuprof.agent import patched
+
+        patched.install(os.environ["GPUPROF_PATCHED"])
     from gpuprof.agent.imports import after_import
 
     after_import("torch", _inject)
@@ -43,5 +51,7 @@ def _run_the_users_own() -> None:
 
 
 if sys.version_info >= (3, 9):  # noqa: UP036
+    if "GPUPROF_SHADOW" in os.environ:
+        __import__("gpuprof_shadow").install()
     _wait_for_torch()
 _run_the_users_own()

@@ -1,0 +1,12 @@
+"""Stop waiting for the GPU at every step."""
+
+from __future__ import annotations
+
+import torch
+
+from gpuprof.agent.fixes import base
+from gpuprof.protocol import places
+
+
+def apply(_number: int) -> None:
+    base.drop_repeated_calls(torch.cuda, "synchronize", places.NEEDLESS_CALL)

@@ -1,0 +1,1 @@
+"""Timed runs of an unedited job, which leave its files alone: `bench`, and `tune`."""
