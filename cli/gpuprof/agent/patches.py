@@ -162,7 +162,7 @@ def _count_calls(owner: Any, function: str, name: str) -> None:
 
     @functools.wraps(original)
     def counted(*args: Any, **kwargs: Any) -> Any:
-        if not is_compiling() and watcher is not None and not watcher.window.is_closed:
+        if not is_compiling() and watcher is not None:
             watcher.window.timekeeper.survey.note_call(name)
         return original(*args, **kwargs)
 

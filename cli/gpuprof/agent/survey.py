@@ -9,6 +9,7 @@ import sys
 import weakref
 from collections import Counter
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -34,6 +35,7 @@ class Survey:
         self._models: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
         self._optimizer: Any = None  # a weak reference
         self._batches: Counter[tuple[Any, ...]] = Counter()  # by their loader's settings
+        self._epochs: Counter[tuple[Any, ...]] = Counter()
         self._passes: Counter[stacks.Stack] = Counter()  # backward ones, since the last update
         self._reductions = 0  # since then too
         self._had_gradients = self._went_backward = False
@@ -51,7 +53,8 @@ class Survey:
         if kind == "module":
             self._note_model(subject)
         elif kind == "data" and isinstance(subject, _BaseDataLoaderIter):
-            self._batches[_describe_loader(subject)] += 1
+            self._batches[described := _describe_loader(subject)] += 1
+            self._epochs[described] += not subject._num_yielded
         elif kind == "backward":
             self._went_backward, self._recomputed = True, 0
             self._passes[stacks.walk(sys._getframe())] += 1
@@ -83,7 +86,7 @@ class Survey:
         found.tunes_convolutions = bool(torch.backends.cudnn.benchmark)
         found.allows_tf32 = gpu.allows_tf32()
         for described, _ in self._batches.most_common(1):
-            found.loader = Loader(*described)
+            found.loader = replace(Loader(*described), epochs=self._epochs[described])
         with suppress(RuntimeError):  # the GPU may have faulted
             found.peak_bytes, found.free_bytes, found.activation_bytes = gpu.measure_memory()
         members = [part for m in list(self._models.values()) for _, part in module_tree.members(m)]

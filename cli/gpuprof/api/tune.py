@@ -125,7 +125,7 @@ def _conclude(
         is_confirmed=final is not tuner.best,
         was_interrupted=was_interrupted,
         trials=tuner.trials,
-        warnings=list(dict.fromkeys(tuner.warnings)),
+        warnings=list(dict.fromkeys([*tuner.warnings, *baseline.warnings, *final.warnings])),
     )
 
 

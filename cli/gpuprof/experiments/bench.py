@@ -46,6 +46,7 @@ def bench(
         warnings.append(
             f"The budget ended before the runs did. For more of them, raise {spell('--budget')}."
         )
+    warnings += [text for entrant in entrants for text in entrant.warnings]
     commands = list(map(_sum_up, entrants, titles))
     if len(entrants) == 1:
         return Benchmark(commands, None, None, None, gate.PASSED, []), warnings

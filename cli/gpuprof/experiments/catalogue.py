@@ -120,7 +120,7 @@ _ALL = [
     ),
     Fix(
         "persistent-workers",
-        lambda job: _loader(job).workers and not _loader(job).is_persistent,
+        lambda job: (own := _loader(job)).workers and own.epochs > 1 and not own.is_persistent,
         lambda job, _: _set_on_loader(job, persistent_workers=True),
         ["data-loading"],
         redraws="loading",

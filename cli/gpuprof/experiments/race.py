@@ -9,6 +9,7 @@ from gpuprof.analysis.diff.verdict import Judgement, judge
 from gpuprof.experiments.trials import FEWEST_STEPS, Command, Lab, OutOfTimeError, Trial, TrialError
 from gpuprof.protocol.timed_run import Spread, TimedRun
 
+_UNSTEADY = 1.5  # between the runs of one command
 _ALIKE = 3  # steps within this ratio of each other are timed for as many on both sides
 
 
@@ -30,6 +31,16 @@ class Entrant:
     @property
     def step_ns(self) -> float:
         return sum(run.steps.mean for run in self.runs) / len(self.runs)
+
+    @property
+    def warnings(self) -> list[str]:
+        least, most = (pick(run.steps.mean for run in self.runs) for pick in (min, max))
+        if most < _UNSTEADY * least:
+            return []
+        return [
+            f"The same command took from {units.duration(least)} to {units.duration(most)} a step "
+            "in different runs, so these figures are rough. Is the machine busy?"
+        ]
 
     def run_once(self, lab: Lab) -> None:
         assert self.command

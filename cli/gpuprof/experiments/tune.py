@@ -83,6 +83,10 @@ class Tuner:
             while candidates:
                 if self._try(candidates.pop(0)):
                     candidates = self._list_candidates()
+            if unsuited := sorted(set(self.wishes.only) - {trial.fix for trial in self.trials}):
+                self.warnings.append(
+                    f"Not tried, since it does not suit this job: {', '.join(unsuited)}."
+                )
         except OutOfTimeError:
             self.warnings.append(
                 f"The budget ended before every fix was tried. Raise {spell('--budget')}."

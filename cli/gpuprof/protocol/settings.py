@@ -17,6 +17,7 @@ class Loader:
     is_persistent: bool | None = None
     is_pinned: bool | None = None
     is_stream: bool | None = None  # its dataset is an IterableDataset
+    epochs: int = 0  # that were seen to begin
 
 
 @dataclass
