@@ -96,6 +96,12 @@ def files(folder="."):
     return sorted(path.name for path in Path(folder).iterdir() if path.name != "__pycache__")
 
 
+def contents(folder="."):
+    """Of everything below it."""
+    paths = (path for path in Path(folder).rglob("*") if "__pycache__" not in path.parts)
+    return {str(p): (p.lstat().st_mode, p.is_file() and p.read_bytes()) for p in paths}
+
+
 def executable(path, text):
     path = Path(path).absolute()
     path.write_text(text)

@@ -20,6 +20,8 @@ _CALLEES = {
     places.UPLOAD: (r"to|cuda", "each batch's copy to the GPU"),
 }
 
+_POSITIONS = {"batch_size": 1, "num_workers": 5}  # among a DataLoader's arguments
+
 
 class Patch:
     def __init__(
@@ -81,19 +83,17 @@ class Patch:
     def set_argument(self, file: SourceFile, call: ast.Call, name: str, value: str) -> None:
         """A value from argparse is changed in its default, unless the command gives it."""
         given = next((keyword.value for keyword in call.keywords if keyword.arg == name), None)
-        for option in file.find_calls("add_argument") if isinstance(given, ast.Attribute) else ():
+        wanted = given.attr if isinstance(given, ast.Attribute) else None
+        for option in file.find_calls("add_argument"):
             flags = [str(flag.value) for flag in option.args if isinstance(flag, ast.Constant)]
-            if isinstance(given, ast.Attribute) and given.attr in (
-                f.lstrip("-").replace("-", "_") for f in flags
-            ):
-                if any(word.partition("=")[0] in flags for word in self._command):
-                    raise NoSafeEditError
-                if (
-                    any(keyword.arg == "default" for keyword in option.keywords)
-                    and name != "batch_size"
-                ):
-                    file.set_argument(option, "default", value)
-                    return
+            if wanted not in (flag.lstrip("-").replace("-", "_") for flag in flags):
+                continue
+            if any(word.partition("=")[0] in flags for word in self._command):
+                raise NoSafeEditError
+            # A batch's size is often used for more than loading.
+            if name != "batch_size" and any(k.arg == "default" for k in option.keywords):
+                file.set_argument(option, "default", value)
+                return
         file.set_argument(call, name, value)
 
 
@@ -125,8 +125,14 @@ def set_arguments(kind: str, **values: object) -> Change:
         for file, call in patch.find_calls(kind, callee):
             if kind == places.UPLOAD and "cpu" in file.quote(call).rpartition("(")[2]:
                 continue
+            # Such a dictionary may hold the argument already. That of `generate` is its inputs.
+            if kind != places.GENERATE and any(not keyword.arg for keyword in call.keywords):
+                raise NoSafeEditError
             for name, text in texts.items():
-                patch.set_argument(file, call, name, text)
+                if (position := _POSITIONS.get(name, len(call.args))) < len(call.args):
+                    file.replace(call.args[position], text)
+                else:
+                    patch.set_argument(file, call, name, text)
             for keyword in call.keywords if "fused" in texts else ():
                 if keyword.arg == "foreach":  # which torch refuses beside it
                     file.replace(keyword.value, "False")

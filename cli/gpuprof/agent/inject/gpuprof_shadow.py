@@ -27,7 +27,8 @@ VARIABLE = "GPUPROF_SHADOW"  # the root, and then the folders that are written d
 _STAND_IN = "/./././"  # begins the target of one
 _MOST_LINKS = 40
 _WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
-READ, ENTRY, CONTENT, REPLACE = range(4)  # the latter three change a name, a file, or all of one
+# Why a path is wanted: to read it, to add or remove its name, or to change some or all of it.
+READ, ADD, REMOVE, CONTENT, REPLACE = range(5)
 _real_open = io.open
 _root, *_direct = os.environ.get(VARIABLE, "").split(os.pathsep)
 
@@ -103,8 +104,8 @@ def _prepare(virtual: str, use: int) -> None:
             path += f"/{folder}"
             if _is_stand_in(path) and stat.S_ISDIR(posix.stat(path).st_mode):
                 _fill_folder(path, _read_link(path))
-        if use != ENTRY and _is_stand_in(path := f"{path}/{name}"):
-            _copy(path, keeps_content=use == CONTENT)
+        if use != ADD and _is_stand_in(path := f"{path}/{name}"):
+            _copy(path, use)
 
 
 def _fill_folder(path: str, real: str) -> None:
@@ -117,13 +118,13 @@ def _fill_folder(path: str, real: str) -> None:
     posix.rename(draft, path)
 
 
-def _copy(path: str, *, keeps_content: bool) -> None:
+def _copy(path: str, use: int) -> None:
     facts = posix.stat(path)
     if stat.S_ISDIR(facts.st_mode):
         _fill_folder(path, _read_link(path))
-    elif stat.S_ISREG(facts.st_mode):
+    elif stat.S_ISREG(facts.st_mode) and use != REMOVE:
         with _real_open(draft := f"{_root}.draft", "wb") as copy, _real_open(path, "rb") as file:
-            while keeps_content and (chunk := file.read(1 << 24)):
+            while use == CONTENT and (chunk := file.read(1 << 24)):
                 copy.write(chunk)
         posix.chmod(draft, stat.S_IMODE(facts.st_mode))
         posix.utime(draft, ns=(facts.st_atime_ns, facts.st_mtime_ns))
@@ -172,7 +173,7 @@ def _redirect(name: str, use: int, *, follows: bool = True) -> None:
 
 def _open_descriptor(path: Any, flags: int, mode: int = 0o777, *, dir_fd: int | None = None) -> int:
     use = REPLACE if flags & os.O_TRUNC else CONTENT if flags & _WRITING else READ
-    use = ENTRY if flags & os.O_EXCL and flags & os.O_CREAT else use
+    use = ADD if flags & os.O_EXCL and flags & os.O_CREAT else use
     found = locate(path, use, follow=not flags & os.O_NOFOLLOW, dir_fd=dir_fd)
     if flags & os.O_NOFOLLOW and _is_stand_in(found):
         flags &= ~os.O_NOFOLLOW
@@ -192,10 +193,8 @@ def _open_file(*args: Any, **kwargs: Any) -> Any:
 def _rename(
     src: Any, dst: Any, *, src_dir_fd: int | None = None, dst_dir_fd: int | None = None
 ) -> None:
-    old = locate(src, ENTRY, follow=False, dir_fd=src_dir_fd)
-    new = locate(dst, REPLACE if os.path.isdir(dst) else ENTRY, follow=False, dir_fd=dst_dir_fd)
-    if os.path.isdir(src):
-        old = locate(src, CONTENT, follow=False, dir_fd=src_dir_fd)
+    old = locate(src, REMOVE, follow=False, dir_fd=src_dir_fd)
+    new = locate(dst, REMOVE, follow=False, dir_fd=dst_dir_fd)
     try:
         posix.rename(old, new)
     except OSError as error:
@@ -209,11 +208,11 @@ def _rename(
 
 
 def _link(src: Any, dst: Any, **options: Any) -> None:
-    posix.link(locate(src, CONTENT), locate(dst, ENTRY, follow=False), **options)
+    posix.link(locate(src, CONTENT), locate(dst, ADD, follow=False), **options)
 
 
 def _symlink(src: Any, dst: Any, *args: Any, dir_fd: int | None = None, **kwargs: Any) -> None:
-    posix.symlink(src, locate(dst, ENTRY, follow=False, dir_fd=dir_fd), *args, **kwargs)
+    posix.symlink(src, locate(dst, ADD, follow=False, dir_fd=dir_fd), *args, **kwargs)
 
 
 def _change_folder(path: Any) -> None:
@@ -288,9 +287,10 @@ def install() -> None:
         _redirect(name, READ, follows=False)
     for name in ("chmod", "chown", "utime", "truncate", "setxattr", "removexattr"):
         _redirect(name, CONTENT)
-    for name in ("mkdir", "mkfifo", "unlink", "remove"):
-        _redirect(name, ENTRY, follows=False)
-    _redirect("rmdir", REPLACE, follows=False)
+    for name in ("mkdir", "mkfifo"):
+        _redirect(name, ADD, follows=False)
+    for name in ("unlink", "remove", "rmdir"):
+        _redirect(name, REMOVE, follows=False)
     replacements: dict[str, Callable[..., Any]] = {
         "open": _open_descriptor,
         "rename": _rename,
