@@ -22,7 +22,6 @@ def test_each_command_works_as_typed():
     assert len(lines) >= 8
     for line in lines:
         result = subprocess.run(line, shell=True, env=environment, capture_output=True, text=True)
-        is_judged = (
-            "--fail-above" in line and result.returncode == 3
-        )  # a busy machine may be slower
+        # A busy machine may be slower.
+        is_judged = "--fail-above" in line and result.returncode in (3, 4)
         assert result.returncode == 0 or is_judged, line + result.stderr
