@@ -9,6 +9,7 @@ from gpuprof.agent import fixes
 from gpuprof.experiments import patch
 from gpuprof.experiments.catalogue import FIXES
 from gpuprof.protocol import choices, places
+from gpuprof.protocol.settings import Settings
 
 WORKERS = patch.set_arguments(places.LOADER, num_workers=8)
 COLLECT = patch.remove_calls("collect", "it")
@@ -35,6 +36,11 @@ EDITS = [
     (COLLECT, "for x in y:\n    f()\n    gc.collect()#\n", "for x in y:\n    f()\n"),
     (COLLECT, "if x:\n    gc.collect()#\n", "if x:\n    pass#\n"),
     (COLLECT, "freed = gc.collect()#\n", None),
+    (
+        FIXES["anomaly-detection"].write(Settings(), 0),
+        "L.Trainer(detect_anomaly=True)#\n",
+        "L.Trainer(detect_anomaly=False)#\n",
+    ),
     (ANOMALY, "with detect_anomaly():#\n    a()\n\n    b()\n", "a()\n\nb()\n"),
     (
         patch.insert_before_loop("gc.freeze()"),

@@ -172,8 +172,8 @@ _ALL = [
         "anomaly-detection",
         lambda job: job.detects_anomalies,
         lambda *_: patch.remove_calls(
-            "(set_)?detect_anomaly|set_anomaly_enabled", "the call that turns anomaly detection on"
-        ),
+            "(set_)?detect_anomaly|set_anomaly_enabled", "what turns anomaly detection on"
+        ).otherwise(set_arguments(places.LIGHTNING, detect_anomaly=False)),
         is_always_tried=True,
     ),
     Fix(

@@ -1,7 +1,7 @@
 """From the fixes that were kept to a patch, which is timed itself before it is handed over."""
 
 from dataclasses import dataclass, field, replace
-from statistics import median
+from statistics import geometric_mean
 
 from gpuprof import units
 from gpuprof.experiments import patch as changes
@@ -47,14 +47,15 @@ def confirm(tuner: Tuner, written: HandOver) -> Entrant | str:
     patience_s = tuner.find_patience(tuner.changes)
     patched = Entrant("patched", written.command, steps=tuner.best.steps, patience_s=patience_s)
     tuner.lab.say("Timing the job as it will be.")
-    # Nearer to the tuned step than to the first. A miss may be only a busy moment.
-    most_ns = min(_NEAR * tuner.best.step_ns, (tuner.best.step_ns + tuner.baseline.step_ns) / 2)
+    # It must be nearer to the tuned step than to the first. A miss may be only a busy moment.
+    most_ns = geometric_mean([tuner.best.step_ns, tuner.baseline.step_ns])
     try:
-        for _ in range(_ATTEMPTS):
+        patched.run_once(tuner.lab)
+        while len(patched.runs) < _ATTEMPTS and patched.step_ns > min(
+            _NEAR * tuner.best.step_ns, most_ns
+        ):
             patched.run_once(tuner.lab)
-            if median(run.steps.mean for run in patched.runs) <= most_ns:
-                break
-        else:
+        if patched.step_ns > most_ns:
             return f"Its step took {units.duration(patched.step_ns)}."
         if tuner.checker and written.patch:
             job = patched.trials[-1].settings

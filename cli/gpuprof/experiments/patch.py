@@ -109,6 +109,13 @@ class Change:
 
         return Change(f"{self.text}, and {other.text}", edit)
 
+    def otherwise(self, other: "Change") -> "Change":
+        def edit(patch: Patch) -> None:
+            if not patch.add(self):
+                other.edit(patch)
+
+        return Change(self.text, edit)
+
 
 def by_hand(text: str) -> Change:
     def edit(_patch: Patch) -> None:

@@ -36,6 +36,7 @@ _ROOM_TO_SPARE = 0.1  # of a GPU's memory
 _WARMUP, _CAPTURED = 4, 5
 _SLOWEST, _PATIENCE_S, _COMPILING_S = 4, 20, 600  # beyond which a run is taken to hang
 _COMPILES = {"compile", "cuda-graphs", "static-cache"}
+_NO_GAIN = "No gain was proven."
 Analyse = Callable[[Sequence[Path]], Sequence[Finding]]
 
 
@@ -100,7 +101,7 @@ class Tuner:
         """The job is profiled anew, since each fix changes what limits it."""
         self.lab.say("Profiling it." if not self.changes else "Profiling it again.")
         findings, job = self._profile(), self.best.trials[-1].settings
-        wishes, done = self.wishes, {trial.fix for trial in self.trials}
+        wishes, done = self.wishes, {t.fix for t in self.trials if not self._may_gain_now(t)}
         candidates = []
         for fix in FIXES.values():
             is_wanted = fix.id not in (*done, *wishes.skip) and fix.id in (wishes.only or FIXES)
@@ -115,6 +116,10 @@ class Tuner:
             if 100 * gain >= _LEAST_GAIN_PERCENT or fix.is_always_tried or wishes.only:
                 candidates.append(_Candidate(gain, fix, min(shares, default=None)))
         return sorted(candidates, key=lambda own: (-own.gain, own.predicted_share is None))
+
+    def _may_gain_now(self, trial: FixTrial) -> bool:
+        """A gain that was lost in a long step may show in a short one."""
+        return trial.reason == _NO_GAIN and 2 * self.best.step_ns < trial.baseline_ns
 
     def _profile(self) -> Sequence[Finding]:
         plan = Plan("torch", warmup=_WARMUP, steps=_CAPTURED, trial_s=SHORTEST_S)
@@ -141,7 +146,7 @@ class Tuner:
             fix=fix.id,
             change=fix.write(job, number).text,
             baseline_ns=round(self.best.step_ns),
-            predicted_ns=None if share is None else round(share * self.best.step_ns),
+            predicted_ns=None,
             reason="",
             results="unchecked",
         )
@@ -150,7 +155,7 @@ class Tuner:
             after = self._enter(fix, number)
             is_proven = self._race(before, after)
             row = self._add_figures(row, before, after, fix.write(job, number))
-            reason = self._find_objection(row, after) if is_proven else "No gain was proven."
+            reason = self._find_objection(row, after) if is_proven else _NO_GAIN
             verdict = Verdict("unchecked", reason) if reason else self._check(fix, before, after)
         except OutOfTimeError:
             raise
@@ -161,8 +166,15 @@ class Tuner:
         if is_kept and fix.changes_precision and "precision" not in self.wishes.allow:
             is_kept = False
             reason = f"It changes the arithmetic. To keep it, add {spell('--allow precision')}."
+        predicted_ns = None if share is None else round(share * row.baseline_ns)
         self.trials.append(
-            msgspec.structs.replace(row, kept=is_kept, reason=reason, results=verdict.agreement)
+            msgspec.structs.replace(
+                row,
+                predicted_ns=predicted_ns,
+                kept=is_kept,
+                reason=reason,
+                results=verdict.agreement,
+            )
         )
         self.lab.say(f"  {'Kept' if is_kept else 'Not kept'}. {reason}")
         # Both sides' runs were of the same moment, so the job's own figure gains by them.
