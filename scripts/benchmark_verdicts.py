@@ -10,6 +10,7 @@ import contextlib
 import sys
 import tempfile
 from collections import Counter
+from collections.abc import Callable
 from pathlib import Path
 
 import gpuprof
@@ -33,28 +34,28 @@ for step in range(10_000):
 """
 
 
-def name_job(step_ms):
+def name_job(step_ms: int) -> str:
     return f"{sys.executable} job.py {step_ms}"
 
 
-def bench(step_ms):
+def bench(step_ms: int) -> str:
     return f"status {gpuprof.bench(name_job(20), name_job(step_ms), fail_above=5).status}"
 
 
-def tune(**wishes):
-    found = gpuprof.tune(name_job(20), force=True, **wishes)
+def tune(*only: str) -> str:
+    found = gpuprof.tune(name_job(20), force=True, only=only)
     return f"{sum(trial.kept for trial in found.trials)} kept of {len(found.trials)} tried"
 
 
-CASES = {
+CASES: dict[str, Callable[[], str]] = {
     "slower": lambda: bench(23),
     "unchanged": lambda: bench(20),
     "no-gain": tune,
-    "forced": lambda: tune(only=["gc-freeze"]),
+    "forced": lambda: tune("gc-freeze"),
 }
 
 
-def main():
+def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--tries", type=int, default=10)
     parser.add_argument("cases", nargs="*", default=list(CASES))

@@ -86,7 +86,7 @@ class Patch:
         wanted = given.attr if isinstance(given, ast.Attribute) else None
         for option in file.find_calls("add_argument"):
             flags = [str(flag.value) for flag in option.args if isinstance(flag, ast.Constant)]
-            if wanted not in (flag.lstrip("-").replace("-", "_") for flag in flags):
+            if wanted not in [flag.lstrip("-").replace("-", "_") for flag in flags]:
                 continue
             if any(word.partition("=")[0] in flags for word in self._command):
                 raise NoSafeEditError
