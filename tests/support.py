@@ -114,3 +114,11 @@ def sample_of(cases, every):
     return [
         pytest.param(c, marks=[pytest.mark.sweep] if n % every else []) for n, c in enumerate(cases)
     ]
+
+
+def share_of(paths, part):
+    """For a test that takes `THIRDS`, of which two run only with `-m sweep`."""
+    return sorted(paths)[part::3]
+
+
+THIRDS = pytest.mark.parametrize("part", sample_of(range(3), 3))

@@ -17,9 +17,10 @@ RELEASED = Path(__file__).with_name("stored") / "released.txt"
 
 def list_flags(command=cli, path="gpuprof"):
     yield path
+    arguments = [own for own in command.params if isinstance(own, click.Argument)]
     for parameter in command.params:
-        if isinstance(parameter, click.Argument):
-            yield f"{path} takes {parameter.nargs} arguments at {command.params.index(parameter)}"
+        if parameter in arguments:
+            yield f"{path} takes {parameter.nargs} arguments at {arguments.index(parameter)}"
             continue
         for flag in (*parameter.opts, *parameter.secondary_opts):
             yield f"{path} {flag}{'' if parameter.is_flag else ' VALUE'}"

@@ -3,6 +3,7 @@
 import pytest
 
 import gpuprof
+from support import THIRDS, share_of
 
 MS = 1_000_000
 
@@ -44,8 +45,9 @@ def test_communication_outside_nccl(corpus, name, total, exposed):
     assert found == pytest.approx((total, exposed), abs=0.005)
 
 
-def test_every_pytorch_traces_kernels_are_known_and_its_steps_are_what_is_analysed(corpus):
-    for path in sorted((corpus / "pytorch").iterdir()):
+@THIRDS
+def test_every_pytorch_traces_kernels_are_known_and_its_steps_are_what_is_analysed(corpus, part):
+    for path in share_of((corpus / "pytorch").iterdir(), part):
         profile = gpuprof.load(path)
         whole = profile.analyze()
         times = {row.family: row.total_ns for row in whole.families}

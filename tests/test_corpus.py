@@ -17,7 +17,7 @@ from gpuprof import units
 from gpuprof.commands.main import cli
 from gpuprof.measure.breakdown import PARTS
 from gpuprof.trace.names import api_name
-from support import EXPECTED, as_json, invoke, sample_of, tables
+from support import EXPECTED, THIRDS, as_json, invoke, sample_of, share_of, tables
 
 # The corpus also has folders of formats that gpuprof does not read.
 READ = ("legacy-logs", "nsys", "nsys-csv", "nvprof", "nvprof-logs", "paddle", "pairs", "pytorch")
@@ -255,10 +255,10 @@ def test_building_a_graph_is_set_up(corpus, nsys):
     assert as_json("analyze", corpus / "nsys/graph-node.nsys-rep")["findings"] == []
 
 
-@pytest.mark.parametrize("folder", ["nsys", "nvprof", "pairs", "pytorch", "steps"])
-def test_every_command_agrees_on_the_step_and_no_gain_exceeds_it(corpus, nsys, folder):
-    checked = 0
-    for path in sorted((corpus / folder).iterdir()):
+@THIRDS
+def test_every_command_agrees_on_the_step_and_no_gain_exceeds_it(corpus, nsys, part):
+    checked, folders = 0, ("nsys", "nvprof", "pairs", "pytorch", "steps")
+    for path in share_of((own for folder in folders for own in (corpus / folder).iterdir()), part):
         try:
             profile = gpuprof.load(path)
             found = profile.analyze() if profile.steps.height else None

@@ -67,6 +67,7 @@ def count_triggered_steps(job):
     return list(map(len, list_steps(*select_profiles(spawn("trigger", job.pid, "--steps", 3)))))
 
 
+@pytest.mark.sweep
 def test_ranks_that_do_not_wait_for_each_other_are_in_every_capture(nsys, no_gpu):
     with started_at_two_paces() as job:
         assert count_triggered_steps(job) == count_triggered_steps(job) == [3, 3]

@@ -5,7 +5,7 @@ import subprocess
 import pytest
 import torch
 
-from support import as_json, spawn
+from support import as_json, sample_of, spawn
 from user_scripts import script
 
 pytestmark = pytest.mark.gpu
@@ -78,10 +78,9 @@ def check(command, id_, words, edited):
     subprocess.run([*command[:-1], script(edited, "after.py")[1]], check=True, capture_output=True)
 
 
-@pytest.mark.parametrize(
-    ("parts", "id_", "words", "old", "new"), ANYWHERE + ON_A_GPU * torch.cuda.is_available()
-)
-def test_in_a_plain_loop(parts, id_, words, old, new):
+@pytest.mark.parametrize("case", sample_of(ANYWHERE, 2) + ON_A_GPU * torch.cuda.is_available())
+def test_in_a_plain_loop(case):
+    parts, id_, words, old, new = case
     text = LOOP.format(**PLAIN | parts)
     assert old in text
     check(script(text), id_, words, text.replace(old, new))

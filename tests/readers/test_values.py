@@ -18,7 +18,7 @@ import builders as b
 import gpuprof
 from gpuprof import readers
 from gpuprof.trace.model import GRID
-from support import as_json, error, tables
+from support import as_json, error, sample_of, tables
 
 WRONG = [None, "", "abc", 1.5, -1.5e300, "#DIV/0!"]
 _LABELS = ["shapes", "stream", *GRID]  # no figure depends on these
@@ -105,7 +105,7 @@ def make_nvprof_database():
     return b.nvprof_file("clean", UNIFIED_MEMORY_COUNTER=[paging])
 
 
-@pytest.mark.parametrize("make", [make_nsys_export, make_nvprof_database])
+@pytest.mark.parametrize("make", sample_of([make_nsys_export, make_nvprof_database], 2))
 def test_every_column_of_a_database(make, seed):
     clean, chance = make(), random.Random(seed)
 

@@ -53,7 +53,8 @@ class Survey:
         if kind == "module":
             self._note_model(subject)
         elif kind == "data" and isinstance(subject, _BaseDataLoaderIter):
-            self._batches[described := _describe_loader(subject)] += 1
+            described = _describe_loader(subject)
+            self._batches[described] += 1
             self._epochs[described] += not subject._num_yielded
         elif kind == "backward":
             self._went_backward, self._recomputed = True, 0

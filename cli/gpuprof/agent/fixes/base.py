@@ -66,7 +66,8 @@ def drop_repeated_calls(owner: Any, name: str, kind: str) -> None:
     @functools.wraps(original)
     def dropped(*args: Any, **kwargs: Any) -> Any:
         caller = sys._getframe(1)
-        calls[line := (caller.f_code, caller.f_lineno)] += 1
+        line = caller.f_code, caller.f_lineno
+        calls[line] += 1
         if calls[line] < _REPEATS or not stacks.files[caller.f_code.co_filename].is_own:
             return original(*args, **kwargs)
         if calls[line] == _REPEATS:
