@@ -12,6 +12,7 @@ import psutil
 import pytest
 from click.testing import CliRunner
 
+import gpuprof
 from gpuprof.commands.main import cli
 
 ROOT = Path(__file__).parents[1]
@@ -122,3 +123,21 @@ def share_of(paths, part):
 
 
 THIRDS = pytest.mark.parametrize("part", sample_of(range(3), 3))
+
+
+def list_figures(profile):
+    """Every number that `summary`, `analyze` and `memory` give, by its place in the JSON."""
+
+    def walk(value, place):
+        if isinstance(value, dict | list):
+            for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+                yield from walk(item, f"{place}.{key}")
+        elif not isinstance(value, str | None):
+            yield place, float(f"{value:.9g}") if isinstance(value, float) else value
+
+    figures = {}
+    for question in ("summary", "analyze", "memory"):
+        with suppress(gpuprof.GpuprofError):
+            figures |= walk(getattr(profile, question)().to_dict(), question)
+    assert figures
+    return figures

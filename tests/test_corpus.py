@@ -17,7 +17,7 @@ from gpuprof import units
 from gpuprof.commands.main import cli
 from gpuprof.measure.breakdown import PARTS
 from gpuprof.trace.names import api_name
-from support import EXPECTED, THIRDS, as_json, invoke, sample_of, share_of, tables
+from support import EXPECTED, THIRDS, as_json, invoke, list_figures, sample_of, share_of, tables
 
 # The corpus also has folders of formats that gpuprof does not read.
 READ = ("legacy-logs", "nsys", "nsys-csv", "nvprof", "nvprof-logs", "paddle", "pairs", "pytorch")
@@ -277,3 +277,25 @@ def test_every_command_agrees_on_the_step_and_no_gain_exceeds_it(corpus, nsys, p
             assert all(0 < ns <= answer.baseline_ns for ns in predicted), path.name
             assert all(f.prediction for f in found.findings if f.lost_ns), path.name
     assert checked
+
+
+@pytest.mark.parametrize("name", WITH_EVENTS)
+def test_sums_in_sql_are_the_references(corpus, nsys, name):
+    sums = "SELECT count(*) AS calls, coalesce(sum(duration_ns), 0) AS total_ns FROM"
+    rows = as_json("query", f"{sums} activities UNION ALL {sums} calls", corpus / name)["rows"]
+    for row, groups in zip(rows, (KINDS, ["api"]), strict=True):
+        assert row == {
+            key: sum(EXPECTED[name].get(g, {}).get(key, 0) for g in groups) for key in row
+        }
+
+
+@pytest.mark.parametrize("name", sample_of(WITH_EVENTS, 6))
+def test_a_scrubbed_copy_has_the_same_figures_and_its_brief_is_small(
+    corpus, nsys, perfetto_check, name
+):
+    profile = gpuprof.load(corpus / name)
+    profile.scrub("s.json")
+    assert list_figures(gpuprof.load("s.json")) == list_figures(profile)
+    assert not re.findall("/home/|/Users/|/root/", Path("s.json").read_text())
+    assert len(profile.analyze().render("json", brief=True)) < 5000
+    subprocess.run([perfetto_check, "s.json"], check=True, capture_output=True)

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from gpuprof.api.memory import Memory
     from gpuprof.api.profiler import Profiler, profile
     from gpuprof.api.profiles import Profile, load
+    from gpuprof.api.query import Answer
     from gpuprof.api.results import Analysis, Comparison
     from gpuprof.api.roofline import Roofline
     from gpuprof.api.shown import Written
@@ -24,7 +25,7 @@ if TYPE_CHECKING:
 __version__ = VERSION
 __all__ = ["Analysis", "Comparison", "GpuprofError", "Memory", "Prediction", "Profile", "Profiler"]
 __all__ += ["Roofline", "Summary", "Written", "annotate", "load", "profile"]
-__all__ += ["Benchmark", "Tuning", "bench", "tune"]
+__all__ += ["Answer", "Benchmark", "Tuning", "bench", "tune"]
 _HOMES = {
     "annotate": "agent.annotations",
     "GpuprofError": "errors",
@@ -33,6 +34,7 @@ _HOMES = {
     **dict.fromkeys(("Analysis", "Comparison"), "api.results"),
     **dict.fromkeys(("Benchmark", "bench"), "api.bench"),
     **dict.fromkeys(("Tuning", "tune"), "api.tune"),
+    "Answer": "api.query",
     "Memory": "api.memory",
     "Prediction": "api.whatif",
     "Roofline": "api.roofline",

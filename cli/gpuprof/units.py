@@ -1,12 +1,35 @@
 """Numbers with units, to four figures."""
 
+import re
 from collections.abc import Sequence
+from decimal import Decimal
+
+NS_PER = {
+    **dict.fromkeys(("ns", "nsec"), 1),
+    **dict.fromkeys(("us", "usec", "µs", "μs"), 10**3),
+    **dict.fromkeys(("ms", "msec"), 10**6),
+    **dict.fromkeys(("s", "sec"), 10**9),
+}
 
 
 def duration(ns: float) -> str:
     if abs(ns) < 999.5:
         return f"{ns:.0f} ns"
     return _scaled(ns / 1000, ("us", "ms", "s"), 1000)
+
+
+def moment(ns: int) -> str:
+    """A time on the timeline's clock, to the nanosecond."""
+    unit, digits = ("s", 9) if abs(ns) >= 10**9 else ("ms", 6)
+    return f"{Decimal(ns).scaleb(-digits):f} {unit}"
+
+
+def parse_time(text: str) -> int | None:
+    """Nanoseconds, from a number with its unit. Zero needs none."""
+    found = re.fullmatch(r"(\d{1,18}\.?\d*|\.\d+) ?([a-zµμ]*)", text.strip())
+    if not found or not (found[2] in NS_PER or not Decimal(found[1])):
+        return None
+    return round(Decimal(found[1]) * NS_PER.get(found[2], 0))
 
 
 def size(count: float) -> str:

@@ -9,7 +9,8 @@ is_for_command = ContextVar("is_for_command", default=False)  # or else for a ca
 # Where an option's twin in Python is not just an argument of the same name.
 _IN_PYTHON = {
     **dict.fromkeys(
-        ("--step, --range and --device", "--step A:B, --range NAME or --device N"), "select()"
+        ("--step, --from, --range and the like", "--step A:B, --range NAME or --device N"),
+        "select()",
     ),
     "--step A:B": "load(lazy=True).select(step=(A, B))",
     "--step-marker": "select(step_marker=...)",

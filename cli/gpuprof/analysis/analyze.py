@@ -1,6 +1,6 @@
 """An analysis: each rank is observed by itself, the observations merge, and sections conclude."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Annotated, Any, get_type_hints
 
@@ -102,14 +102,16 @@ def merge(parts: Sequence[Observations]) -> Observations:
     )
 
 
-def conclude(seen: Observations) -> tuple[Analysis, list[str]]:
+def conclude(
+    seen: Observations, offsets: Mapping[str, int] | None = None
+) -> tuple[Analysis, list[str]]:
     """The analysis, and warnings about it."""
     rows, warnings = seen.rows, []
     if not rows["devices"]:
         rows = _merge_rows([rows, seen.spare_rows])
     elif files := [row.source for row in seen.spare_rows["ranks"]]:
         warnings.append(f"Left out what has no GPU work and no rank: {first_few(files)}.")
-    job = Conclusions(rows)
+    job = Conclusions(rows, offsets or {})
     return Analysis(*(job[section] for section in SECTIONS)), [*warnings, *list_doubts(job)]
 
 

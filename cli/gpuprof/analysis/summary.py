@@ -1,7 +1,7 @@
 """A summary: each trace is tallied by itself, and tallies merge, so any number fit in memory."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import polars as pl
 
@@ -37,6 +37,17 @@ def merge(parts: Sequence[Tallies]) -> Tallies:
     if len(parts) == 1:
         return parts[0]
     return {name: find_table(name).merge([part[name] for part in parts]) for name in parts[0]}
+
+
+def align(tallies: Tallies, offsets: Mapping[str, int]) -> Tallies:
+    """With every `start_ns` on the clock of all the files."""
+    start = pl.col("start_ns") + pl.col("source").replace_strict(
+        offsets, default=0, return_dtype=pl.Int64
+    )
+    return {
+        name: Tally(own.rows.with_columns(start)) if "start_ns" in own.rows else own
+        for name, own in tallies.items()
+    }
 
 
 def finish(

@@ -3,29 +3,30 @@
 import operator
 import os
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, SupportsIndex
 
 import polars as pl
 
+from gpuprof import units
 from gpuprof.api.shown import Written, check_choice
 from gpuprof.api.summary import Summary, summarise
 from gpuprof.errors import GpuprofError
 from gpuprof.inputs import Inputs
 from gpuprof.inputs.per_file import ReadOptions
-from gpuprof.protocol.choices import SORT_COLUMNS, TABLES, TOLERANCE_PERCENT
+from gpuprof.protocol.choices import SORT_COLUMNS, TABLES, TOLERANCE_PERCENT, USUAL_TABLES
 from gpuprof.tables.base import Grouping
 from gpuprof.trace.index import Index
 from gpuprof.trace.model import Trace
-from gpuprof.trace.relations import stack_related
 from gpuprof.trace.selection import Selection
 from gpuprof.wording import first_few
 
 if TYPE_CHECKING:
     from gpuprof.analysis.diff.gate import Limits
     from gpuprof.api.memory import Memory
+    from gpuprof.api.query import Answer
     from gpuprof.api.results import Analysis, Comparison
     from gpuprof.api.roofline import Roofline
     from gpuprof.api.whatif import Factors, Prediction
@@ -60,6 +61,7 @@ class Profile:
     def __init__(self, traces: Sequence[Trace] = (), notes: Sequence[str] = ()) -> None:
         self._inputs = Inputs([Index(trace) for trace in traces], notes=notes)
         self.warnings: list[str] = self._list_warnings()
+        self._view: tuple[int, int] | None = None
 
     def select(
         self,
@@ -68,8 +70,13 @@ class Profile:
         range: str | None = None,
         device: int | None = None,
         step_marker: str | None = None,
+        start: int | str | None = None,
+        end: int | str | None = None,
     ) -> "Profile":
-        """A part: one `step` or the first and last, what ran inside a `range`, or one GPU."""
+        """A part: one `step` or the first and last, what ran inside a `range`, or one GPU.
+
+        `start` and `end` are times on the timeline's clock: nanoseconds, or text such as "1.5s".
+        """
         steps = None
         if step is not None:
             bounds = step if isinstance(step, tuple | list) else (step, step)
@@ -82,11 +89,18 @@ class Profile:
         for parameter, name in (("range", range), ("step_marker", step_marker)):
             if name is not None and not (isinstance(name, str) and name):
                 raise GpuprofError(f"{parameter} must be the name of a range, or else None.")
-        selection = Selection(steps, range, _check_count("device", device, least=0), step_marker)
+        since, until = _check_time("start", start) or 0, _check_time("end", end)
+        if until is not None and until <= since:
+            raise GpuprofError("end must come after start.")
+        times = None if start is None and end is None else (since, until)
+        device = _check_count("device", device, least=0)
+        selection = Selection(steps, range, device, step_marker, times)
         if selection == Selection():
             return self
         inputs = self._require_inputs().select(selection)
-        return _wrap(inputs.load() if self._indexes else inputs)
+        part = _wrap(inputs.load() if self._indexes else inputs)
+        part._view = (since, until) if until else self._view
+        return part
 
     def summary(
         self,
@@ -102,7 +116,7 @@ class Profile:
     ) -> Summary:
         """The tables of `gpuprof summary` that have rows, with its JSON keys as columns."""
         check_choice("sorted_key", sorted_key, SORT_COLUMNS)
-        names = [tables] if isinstance(tables, str) else list(tables or TABLES)
+        names = [tables] if isinstance(tables, str) else list(tables or USUAL_TABLES)
         for name in names:
             check_choice("a table", name, TABLES)
         top = _check_count("top", top, least=1)
@@ -110,6 +124,13 @@ class Profile:
         regex = _compile("pattern", pattern)
         grouping = Grouping(by_shape, module_depth, fold, _compile("kernel", kernel))
         return summarise(self._require_inputs(), names, grouping, sorted_key, regex, top)
+
+    def query(self, sql: str | None = None) -> "Answer":
+        """SQL over `activities`, `calls`, `spans` and `steps`. With none, their columns."""
+        from gpuprof.api.query import Answer, ask
+        from gpuprof.trace.sql import describe_tables
+
+        return ask(self._require_inputs(), str(sql)) if sql else Answer(describe_tables())
 
     def analyze(self) -> "Analysis":
         """Where the time went, and what to do about it."""
@@ -201,6 +222,33 @@ class Profile:
             ) from error
         return write_timeline([(name, self._require_inputs()), *others], Path(path), force=force)
 
+    def open_timeline(
+        self,
+        path: StrPath | None = None,
+        *,
+        name: str = "",
+        beside: Mapping[str, "Profile"] | Iterable[tuple[str, "Profile"]] = (),
+        force: bool = False,
+        say: Callable[[str], object] = print,
+    ) -> None:
+        """Show the timeline in Perfetto, and return once that has it. `path` keeps the file too."""
+        import tempfile
+
+        from gpuprof.system.viewer import show
+
+        with tempfile.TemporaryDirectory(prefix="gpuprof-") as folder:
+            file = path or Path(folder, "timeline.json")
+            written = self.timeline(file, name=name, beside=beside, force=force)
+            for warning in written.warnings:
+                say(f"Warning: {warning}")
+            show(written.path, self._view, say)
+
+    def scrub(self, path: StrPath, *, force: bool = False) -> Written:
+        """Write a copy for sharing, without hosts, users or folders. Several go in a folder."""
+        from gpuprof.api.scrub import write_scrubbed
+
+        return write_scrubbed(self._require_inputs(), Path(path), force=force)
+
     @cached_property
     def activities(self) -> pl.DataFrame:
         """Kernels, copies and memsets."""
@@ -238,10 +286,11 @@ class Profile:
         return self._inputs
 
     def _list_events(self, table: str) -> pl.DataFrame:
-        gathered = self._require_inputs().read_all(finds_steps=True)
-        heard = [*self.warnings, *gathered.warnings]
-        self.warnings = list(dict.fromkeys(heard))
-        return stack_related(gathered.result, table)
+        from gpuprof.api.query import list_events
+
+        events, warnings = list_events(self._require_inputs(), table)
+        self.warnings = list(dict.fromkeys([*self.warnings, *warnings]))
+        return events
 
 
 def _wrap(inputs: Inputs) -> Profile:
@@ -265,6 +314,13 @@ def _check_count(parameter: str, value: object, *, least: int) -> int | None:
             f"{parameter} must be at least {least}, as a whole number, or else None."
         )
     return min(operator.index(value), _LARGEST_COUNT)
+
+
+def _check_time(parameter: str, value: object) -> int | None:
+    text = f"{operator.index(value)}ns" if isinstance(value, SupportsIndex) else str(value)
+    if (ns := units.parse_time(text)) is None and value is not None:
+        raise GpuprofError(f'{parameter} must be whole nanoseconds, or text such as "1.5s".')
+    return ns
 
 
 def _compile(parameter: str, pattern: str | re.Pattern[str] | None) -> re.Pattern[str] | None:

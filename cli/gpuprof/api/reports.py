@@ -1,6 +1,7 @@
 """`Profile.report`: everything about a profile, from one reading of its files."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
@@ -14,7 +15,7 @@ from gpuprof.api.shown import Written
 from gpuprof.inputs import Gathered, Inputs, join_lists, run_facts
 from gpuprof.inputs.discovery import files_in
 from gpuprof.inputs.per_file import Task
-from gpuprof.protocol.choices import TABLES
+from gpuprof.protocol.choices import USUAL_TABLES
 from gpuprof.render import report
 from gpuprof.system.outputs import claim
 from gpuprof.tables.base import Grouping
@@ -54,7 +55,7 @@ def _gather_contents(inputs: Inputs, baseline: Inputs | None, quotes_code: bool)
         )
     )
     whole = found.result
-    analysis = results.conclude(Gathered(whole.observations, found.warnings, found.no_gpu_work))
+    analysis = results.conclude(replace(found, result=whole.observations))  # type: ignore[arg-type]
     tables, doubts = summary.finish(whole.tallies, "own")
     comparison = (
         results.compare(baseline, inputs, Gathered(whole.measures, [], [])) if baseline else None
@@ -78,7 +79,7 @@ def _gather_contents(inputs: Inputs, baseline: Inputs | None, quotes_code: bool)
 def _survey(measures: bool, index: Index, position: int, count: int) -> _Survey:
     return _Survey(
         analyze.observe(index, position),
-        summary.tally(TABLES, Grouping(), index, position, count),
+        summary.tally(USUAL_TABLES, Grouping(), index, position, count),
         results.measure_one(index, position, count) if measures else [],
         draw_picture(index),
         memory.measure(index, position),

@@ -1,6 +1,6 @@
 """`Profile.analyze` and `Profile.diff`, and their results."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path
 
@@ -16,6 +16,7 @@ from gpuprof.render import analysis as render_analysis
 from gpuprof.render import diff as render_diff
 from gpuprof.trace.index import Index
 from gpuprof.trace.model import Part
+from gpuprof.version import VERSION
 
 
 class Analysis(analyze.Analysis, Shown, frozen=True):
@@ -23,7 +24,20 @@ class Analysis(analyze.Analysis, Shown, frozen=True):
 
     warnings: list[str]
 
-    def render(self, form: str = "table", *, width: int | None = None, full: bool = False) -> str:
+    def render(
+        self,
+        form: str = "table",
+        *,
+        width: int | None = None,
+        full: bool = False,
+        brief: bool = False,
+    ) -> str:
+        if brief:
+            gpus = [gpu for rank in self.ranks for gpu in rank.gpus]
+            versions = _list_versions(
+                [rank.source for rank in self.ranks], [r.profiler for r in self.ranks], gpus
+            )
+            return self._lay_out(render_analysis.render_brief, form, width, versions=versions)
         return self._lay_out(render_analysis.render, form, width, full=full)
 
 
@@ -33,9 +47,37 @@ class Comparison(diff.Comparison, Shown, frozen=True):
     warnings: list[str] = msgspec.field(default_factory=list)
 
     def render(
-        self, form: str = "table", *, width: int | None = None, top: int | None = None
+        self,
+        form: str = "table",
+        *,
+        width: int | None = None,
+        top: int | None = None,
+        brief: bool = False,
     ) -> str:
+        if brief:
+            old, new = self.before, self.after
+            versions = _list_versions(
+                old.files + new.files, old.profilers + new.profilers, old.gpus + new.gpus
+            )
+            return self._lay_out(render_diff.render_brief, form, width, versions=versions)
         return self._lay_out(render_diff.render, form, width, top=top)
+
+
+def _list_versions(
+    files: list[str], profilers: Sequence[str | None], gpus: list[str]
+) -> dict[str, list[str]]:
+    """Each with its distinct values."""
+    facts = [run_facts.read_beside(Path(file)).versions for file in files]
+    names = dict.fromkeys(name for own in facts for name in own if name != "gpuprof")
+    found: dict[str, Sequence[str | None]] = {
+        "gpuprof": [VERSION],
+        **{name: [own.get(name) for own in facts] for name in names},
+        "profiler": profilers,
+        "gpu": gpus,
+    }
+    return {
+        name: known for name, own in found.items() if (known := [*filter(None, dict.fromkeys(own))])
+    }
 
 
 def analyse(inputs: Inputs) -> Analysis:
@@ -58,7 +100,7 @@ def observe(index: Index, position: int, _count: int) -> analyze.Observations:
 
 
 def conclude(seen: Gathered[analyze.Observations]) -> Analysis:
-    analysis, doubts = analyze.conclude(seen.result)
+    analysis, doubts = analyze.conclude(seen.result, seen.offsets)
     warnings = [*seen.warnings, *seen.no_gpu_work, *doubts]
     return Analysis(**msgspec.structs.asdict(analysis), warnings=warnings)
 

@@ -11,6 +11,7 @@ from gpuprof.api.shown import Shown
 from gpuprof.inputs import Inputs
 from gpuprof.inputs.per_file import Task
 from gpuprof.render.summary import DEFAULT_ROWS, render
+from gpuprof.tables import find_table
 from gpuprof.tables.base import Grouping
 from gpuprof.wording import spell
 
@@ -43,12 +44,17 @@ def summarise(
     top: int | None,
 ) -> Summary:
     tally = partial(summary.tally, names, grouping)
-    gathered = inputs.gather(Task(tally, summary.merge, summary.list_parts(names, grouping)))
+    parts, finds_steps = (
+        summary.list_parts(names, grouping),
+        any(find_table(name).finds_steps for name in names),
+    )
+    gathered = inputs.gather(Task(tally, summary.merge, parts, finds_steps=finds_steps))
+    tallies = summary.align(gathered.result, gathered.offsets)
     tables, doubts = summary.finish(
-        gathered.result, sort, pattern, top, only_launchers=bool(grouping.kernel)
+        tallies, sort, pattern, top, only_launchers=bool(grouping.kernel)
     )
     warnings = [*gathered.warnings, *doubts]
-    if "gpu" in names and gathered.no_gpu_work:
+    if {"gpu", "launches"} & set(names) and gathered.no_gpu_work:
         warnings += gathered.no_gpu_work
     elif not tables:
         where = "match the filter" if pattern or grouping.kernel else f"are in {' or '.join(names)}"

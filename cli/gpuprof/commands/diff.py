@@ -12,6 +12,7 @@ from gpuprof.protocol.choices import TOLERANCE_PERCENT
 @click.option("--after", multiple=True, type=options.PATH, help="One more run after; repeatable.")
 @options.fail_above
 @options.top
+@options.brief
 @options.form
 @options.scheduler
 @options.reading
@@ -21,6 +22,7 @@ def diff(
     after: tuple[Path, ...],
     fail_above: dict[str, float],
     top: int | None,
+    brief: bool,
     form: str,
     load: options.Loader,
 ) -> None:
@@ -34,5 +36,5 @@ def diff(
     with console.working("Comparing"):
         tolerance = fail_above.get("step") or TOLERANCE_PERCENT
         comparison = load(*before).diff(load(*after), tolerance=tolerance, fail_above=fail_above)
-    console.show(comparison, form, top=top)
+    console.show(comparison, form, top=top, brief=brief)
     console.close_gates(comparison.gates, comparison.status)

@@ -18,9 +18,11 @@ from gpuprof.commands.config import config
 from gpuprof.commands.diff import diff
 from gpuprof.commands.doctor import doctor
 from gpuprof.commands.memory import memory
+from gpuprof.commands.query import query
 from gpuprof.commands.report import report
 from gpuprof.commands.roofline import roofline
 from gpuprof.commands.run import run
+from gpuprof.commands.scrub import scrub
 from gpuprof.commands.summary import summary
 from gpuprof.commands.timeline import timeline
 from gpuprof.commands.trigger import trigger
@@ -31,10 +33,22 @@ from gpuprof.system.signals import STOP_SIGNALS, signals_handled
 from gpuprof.version import VERSION
 from gpuprof.wording import is_for_command
 
+_GROUPS = {
+    "Profile your job": [run, trigger, doctor, config],
+    "Make it faster": [analyze, tune, whatif, roofline, memory],
+    "Read and share a trace": [summary, query, timeline, report, scrub, cache],
+    "Gate a pull request": [diff, bench],
+}
+
 
 class _Group(click.Group):
-    def list_commands(self, ctx: click.Context) -> list[str]:
-        return list(self.commands)
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        width = max(map(len, self.commands))
+        for title, commands in _GROUPS.items():
+            with formatter.section(title):
+                formatter.write_dl(
+                    [(f"{c.name:{width}}", c.get_short_help_str(80)) for c in commands]
+                )
 
     def invoke(self, ctx: click.Context) -> Any:
         ctx.call_on_close(partial(is_for_command.reset, is_for_command.set(True)))
@@ -58,23 +72,7 @@ def _stop(number: int) -> NoReturn:
 
 @click.group(
     cls=_Group,
-    commands=[
-        *(
-            run,
-            trigger,
-            tune,
-            bench,
-            summary,
-            analyze,
-            whatif,
-            roofline,
-            memory,
-            diff,
-            report,
-            timeline,
-        ),
-        *(config, doctor, cache),
-    ],
+    commands=[command for group in _GROUPS.values() for command in group],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 @click.version_option(VERSION, prog_name="gpuprof")

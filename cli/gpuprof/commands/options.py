@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Protocol
 
 import click
 
+from gpuprof import units
 from gpuprof.protocol.choices import FORMATS, METRICS, SORT_COLUMNS
 
 if TYPE_CHECKING:
@@ -34,6 +35,9 @@ sort = click.option(
     "--sort",
     type=click.Choice(list(SORT_COLUMNS), case_sensitive=False),
     help="Largest first: by total, or in the terminal by own time. `default` is by first end.",
+)
+brief = click.option(
+    "--brief", is_flag=True, help="Only the gist, for a program or a pull request."
 )
 top = click.option("--top", type=click.IntRange(min=1), metavar="N", help="Rows per table.")
 config_lines = click.option(
@@ -103,10 +107,24 @@ def _steps(
     return first, int(last) if last else None
 
 
+def _time(_ctx: click.Context, _param: click.Parameter, text: str | None) -> int | None:
+    if (ns := units.parse_time(text or "")) is None and text is not None:
+        raise click.BadParameter("give a time with its unit, such as 1.5s, 20ms, 300us or 10ns.")
+    return ns
+
+
 _READING = (
     click.option(
         "--step", callback=_steps, metavar="A[:B]", help="Only step A, or A to B; the first is 0."
     ),
+    click.option(
+        "--from",
+        "start",
+        callback=_time,
+        metavar="TIME",
+        help="Only from this time on, such as 1.5s.",
+    ),
+    click.option("--to", "end", callback=_time, metavar="TIME", help="Only up to this time."),
     click.option(
         "--range",
         "within",
@@ -132,6 +150,8 @@ def reading(command: Command) -> Command:
     def with_loader(
         *,
         step: tuple[int, int | None] | None,
+        start: int | None,
+        end: int | None,
         within: str | None,
         device: int | None,
         step_marker: str | None,
@@ -140,6 +160,8 @@ def reading(command: Command) -> Command:
         scheduler: str | None = None,
         **others: object,
     ) -> None:
+        if end is not None and end <= (start or 0):
+            raise click.UsageError("--to must come after --from.")
         os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # numpy's pool, slow to start and unused
         import gpuprof.api.profiles as api
 
@@ -147,7 +169,14 @@ def reading(command: Command) -> Command:
             opened = api.load(
                 *paths, strict=strict, cache=not no_cache, lazy=True, scheduler=scheduler
             )
-            return opened.select(step=step, range=within, device=device, step_marker=step_marker)
+            return opened.select(
+                step=step,
+                start=start,
+                end=end,
+                range=within,
+                device=device,
+                step_marker=step_marker,
+            )
 
         command(load=load, **others)
 

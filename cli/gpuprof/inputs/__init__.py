@@ -4,7 +4,7 @@ Each file is read and reduced to a small result by itself, so that files can go 
 machines, and only a few traces are ever in memory.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
@@ -15,6 +15,7 @@ from gpuprof.inputs import replays, workers
 from gpuprof.inputs.discovery import discover
 from gpuprof.inputs.per_file import Input, ReadOptions, Reduced, Task, run_task
 from gpuprof.system import progress
+from gpuprof.trace.alignment import Capture, find_offsets
 from gpuprof.trace.index import Index
 from gpuprof.trace.model import Part
 from gpuprof.trace.selection import Selection
@@ -29,6 +30,12 @@ class Gathered(Generic[_Result]):
     warnings: list[str]
     no_gpu_work: list[str]  # a warning, if none of the files had any
     left_out: Sequence[str] = ()  # the errors of files that could not be read
+    captures: Mapping[str, Capture] = field(default_factory=dict)  # by source
+
+    @property
+    def offsets(self) -> dict[str, int]:
+        """What puts each source's times on the timeline's clock."""
+        return find_offsets(self.captures)
 
 
 @dataclass(frozen=True)
@@ -40,6 +47,7 @@ class Inputs:
     notes: Sequence[str] = ()
     paths: Sequence[Path] = ()  # as they were given
     left_out: Sequence[str] = ()  # when they were loaded
+    captures: Mapping[str, Capture] = field(default_factory=dict)  # likewise
 
     @classmethod
     def find(cls, paths: Iterable[Path], options: ReadOptions) -> Self:
@@ -50,9 +58,12 @@ class Inputs:
         return cls(files, options, notes + doubts, [path.absolute() for path in paths])
 
     def select(self, selection: Selection) -> Self:
-        return replace(
-            self, options=replace(self.options, selections=(*self.options.selections, selection))
-        )
+        options = self.options
+        if selection.times and len(self.items) > 1:  # a time means the same in all of them
+            whole = replace(self, options=replace(options, selections=()))
+            placed = whole.gather(Task(_list_nothing, join_lists, Part.EVENTS))
+            options = replace(options, offsets=placed.offsets)
+        return replace(self, options=replace(options, selections=(*options.selections, selection)))
 
     def read_all(
         self, parts: Part = Part.ALL, *, finds_steps: bool = False, events_for: str = ""
@@ -81,6 +92,7 @@ class Inputs:
             items=loaded.result,
             notes=notes,
             left_out=loaded.left_out,
+            captures=loaded.captures,
             options=replace(self.options, selections=()),
         )
 
@@ -88,7 +100,7 @@ class Inputs:
         """A bad file loses no other. `here` is for results that are too large to send."""
         results: list[_Result] = []
         failures: list[Reduced[_Result]] = []
-        warnings, idle = list(self.notes), []
+        warnings, idle, captures = list(self.notes), [], dict(self.captures)
         run = partial(run_task, task, len(self.items))
         outcomes = (workers.run_in_turn if here else workers.run_anywhere)(
             run, self.items, self.options
@@ -98,6 +110,7 @@ class Inputs:
             if outcome.error and self.options.strict and not outcome.is_absence:
                 raise GpuprofError(outcome.error, log=outcome.log)
             warnings += outcome.warnings
+            captures |= outcome.captures
             if outcome.error:
                 failures.append(outcome)
             else:
@@ -112,7 +125,8 @@ class Inputs:
             *self.left_out,
             *(failure.error for failure in failures if not failure.is_absence),
         ]
-        return Gathered(task.merge(results), warnings, idle[:1] if all(idle) else [], errors)
+        no_gpu_work = idle[:1] if all(idle) else []
+        return Gathered(task.merge(results), warnings, no_gpu_work, errors, captures)
 
 
 def join_lists(lists: Sequence[list[_Result]]) -> list[_Result]:
@@ -121,3 +135,7 @@ def join_lists(lists: Sequence[list[_Result]]) -> list[_Result]:
 
 def _list_index(index: Index, _position: int, _count: int) -> list[Index]:
     return [index]
+
+
+def _list_nothing(_index: Index, _position: int, _count: int) -> list[None]:
+    return []

@@ -1,7 +1,7 @@
 """What happens to one file, wherever it runs."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
 from typing import Generic, TypeVar
 
@@ -10,6 +10,7 @@ from gpuprof.errors import GpuprofError
 from gpuprof.inputs import run_facts
 from gpuprof.inputs.duplicates import Found
 from gpuprof.inputs.replays import Companions
+from gpuprof.trace.alignment import Capture
 from gpuprof.trace.index import Index
 from gpuprof.trace.model import Part, Trace
 from gpuprof.trace.selection import NotInTraceError, Selection
@@ -31,6 +32,7 @@ class ReadOptions:
     may_start_processes: bool = field(default_factory=is_for_command.get)
     scheduler: str | None = None
     companions: Companions | None = None
+    offsets: Mapping[str, int] = field(default_factory=dict)  # by source, for choosing by time
     is_for_command: bool = field(default_factory=is_for_command.get)  # for a worker's messages
 
 
@@ -55,15 +57,20 @@ class Reduced(Generic[_Result]):
     error: str = ""
     log: str = ""
     is_absence: bool = False  # the error is only that the file lacks what was selected
+    captures: Mapping[str, Capture] = field(default_factory=dict)  # its own, if it could be read
 
 
 def run_task(
     task: Task[_Result], count: int, options: ReadOptions, position: int, item: Input
 ) -> Reduced[_Result]:
     is_for_command.set(options.is_for_command)
+    captures = {}
     try:
         index = item if isinstance(item, Index) else _read(item, task.parts, options)
         _check(index.trace, task, options)
+        captures[index.trace.source] = index.trace.capture
+        if offset := options.offsets.get(index.trace.source):
+            index = Index(replace(index.trace, offset_ns=offset))
         if options.companions and not isinstance(item, Index):
             index = Index(options.companions.attach(index.trace, position))
         idle = explain_no_gpu_work(index.trace)
@@ -71,11 +78,11 @@ def run_task(
             index = add_steps(index)
         for selection in options.selections:
             index = selection.apply(index)
-        return Reduced([task.reduce(index, position, count)], index.trace.warnings, idle)
+        result = task.reduce(index, position, count)
+        return Reduced([result], index.trace.warnings, idle, captures=captures)
     except GpuprofError as error:
-        return Reduced(
-            error=str(error), log=error.log, is_absence=isinstance(error, NotInTraceError)
-        )
+        is_absence = isinstance(error, NotInTraceError)
+        return Reduced(error=str(error), log=error.log, is_absence=is_absence, captures=captures)
 
 
 def _read(found: Found, parts: Part, options: ReadOptions) -> Index:

@@ -1,9 +1,10 @@
 """Values that options take. They live apart from their users, which are slow to import."""
 
-TABLES = (
+USUAL_TABLES = (
     *("gpu", "api", "ops", "modules", "ranges", "lines"),
     *("unified", "collectives", "counters", "ranks"),
 )
+TABLES = (*USUAL_TABLES, "launches")
 
 # Each back end's module, in the order in which `auto` tries them.
 BACKEND_MODULES = {

@@ -18,6 +18,7 @@ from gpuprof.protocol.timed_run import TimedRun
 from gpuprof.readers.source import Source
 from gpuprof.system import cache
 from gpuprof.trace.model import Device, Notice, Part, Trace
+from gpuprof.trace.replays import Replay
 
 _SMALLEST_BYTES = 64 << 10  # below this, parsing is as quick as fetching
 _TABLES = [field.name for field in fields(Trace) if field.type is pl.DataFrame]
@@ -30,6 +31,7 @@ class _Facts(msgspec.Struct):
     thread_names: dict[tuple[int, int], str]
     notices: tuple[Notice, ...]
     diagnostics: tuple[str, ...]
+    replays: list[Replay]
     journals: tuple[Journal, ...]
     timed_runs: tuple[TimedRun, ...]
     plain: dict[str, Any]

@@ -29,7 +29,7 @@ def normalise(trace: Trace, source: Source, parts: Part) -> Trace:
     trace = _with_launches_checked(link_launches(_with_directions(trace)))
     trace = _with_opaque_graphs_noted(cut_overruns(trace))
     trace = _with_ranges_closed(trace).clip_stacks()
-    trace = trace if source.window else _from_zero(trace)
+    trace = trace if source.window else trace.move_origin(_choose_origin(trace, parts))
     notices = {n.code: n for n in (*source.notices, *trace.notices) if n.count}
     if "unreadable" in notices and not (
         trace.extent or trace.totals.height or trace.counters.height
@@ -152,18 +152,8 @@ def _with_ranges_closed(trace: Trace) -> Trace:
     return replace(trace, spans=spans).noting(Notice("unclosed-range", count, message, loss=True))
 
 
-def _from_zero(trace: Trace) -> Trace:
-    """A file that counts from its own start keeps its times, which then match its own viewer's."""
-    origin = trace.extent[0] if trace.extent else 0
-    if 0 <= origin < _HOUR_NS:
-        return trace
-    shift = pl.col("start", "end") - origin
-    return replace(
-        trace,
-        **{name: table.with_columns(shift) for name, table in trace.timed_tables.items()},  # type: ignore[arg-type]
-        samples=trace.samples.with_columns(pl.col("time") - origin),
-        stacks=trace.stacks.with_columns(shift),
-        allocations=trace.allocations.with_columns(pl.col("time") - origin),
-        shift_ns=origin,
-        epoch_ns=None if trace.epoch_ns is None else trace.epoch_ns + origin,
-    )
+def _choose_origin(trace: Trace, parts: Part) -> int:
+    """A question that prints no time reads only some parts, and is spared moving them all."""
+    first = trace.extent[0] if trace.extent else 0
+    may_stay = trace.keeps_clock or Part.EVENTS not in parts
+    return 0 if may_stay and 0 <= first < _HOUR_NS else first

@@ -38,7 +38,8 @@ class Source:
         self.path = path
         self.name = name or str(path)
         self.may_cache = self.may_share = False
-        self.window: tuple[int, int] | None = None  # a reader may leave out what is not in it
+        # A reader needs only what starts up to the first time, or between the other two.
+        self.window: tuple[int, int, int] | None = None
         self.way_to_read_less = ""  # what is left to try, once steps have been chosen
         self.export: Path | None = None  # of an nsys report, for a second reading
         self.temporary_files = ExitStack()

@@ -49,7 +49,8 @@ def read_around_steps(
     if outline.trace.shift_ns or not len(near) or len(near) > len(markers) / 2:
         return None
     first = int(near.start.min())
-    source.window = first, int(near.end.max())
+    # What comes before the first range is read too, since the clock starts at the first event.
+    source.window = int(outline.all_spans.start.min()), first, int(near.end.max())
     try:
         index = Index(parse(parts))
     finally:
@@ -67,7 +68,9 @@ def read_around_steps(
         return None
     notices = {n.code: n for n in (*index.trace.notices, *outline.trace.notices)}
     kept = tuple(notice for code, notice in notices.items() if code not in _AT_THE_EDGES)
-    return replace(index.trace, notices=kept, process_ranks=outline.trace.process_ranks)
+    known = {"process_ranks": outline.trace.process_ranks, "length_ns": outline.trace.length_ns}
+    trace = replace(index.trace, notices=kept, **known)  # type: ignore[arg-type]
+    return trace.move_origin(trace.extent[0] if trace.extent else 0)
 
 
 def _find_near(markers: Events, first: int, last: int | None) -> Events:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import Any
 
 import msgspec
 
@@ -9,7 +10,7 @@ from gpuprof import units
 from gpuprof.analysis.analyze import Analysis
 from gpuprof.findings.base import Finding
 from gpuprof.measure.scale import THRESHOLD
-from gpuprof.render import data
+from gpuprof.render import brief, data
 from gpuprof.render.analysis_tables import DETAILS, HEADLINES
 from gpuprof.render.blocks import Block, Item, Prose, lay_out
 from gpuprof.render.display import Table
@@ -18,13 +19,41 @@ from gpuprof.render.source_text import read_line
 from gpuprof.wording import counted, spell
 
 _BRIEF_ROWS, _BRIEF_FINDINGS = 4, 3
+_GIST = ("id", "lost_ns", "per_step_ns", "gain_ns", "fix")
+_IN_FULL = ("baseline_step_ns", "predicted_step_ns", "source", "evidence", "advice")
 
 
 def render(analysis: Analysis, warnings: list[str], form: str, *, width: int, full: bool) -> str:
     if form in ("json", "csv"):
         return data.render(msgspec.to_builtins(analysis), warnings, form)
-    show = _show_fully if full or form == "markdown" else _show_briefly
+    show = _show_fully if full or form == "markdown" else _show_one_screen
     return lay_out(show(analysis, form == "table"), form, width)
+
+
+def render_brief(
+    analysis: Analysis, warnings: list[str], form: str, *, width: int, versions: brief.Versions
+) -> str:
+    def choose(in_full: int) -> dict[str, Any]:
+        findings = [
+            {key: getattr(finding, key) for key in _GIST + _IN_FULL * (number < in_full)}
+            | {"share": round(finding.share, 3)}
+            for number, finding in enumerate(analysis.findings[: 2 * brief.MOST_ROWS])
+        ]
+        times = msgspec.to_builtins(analysis.step_time)
+        return {
+            "step_time": times and data.flatten_row(times),
+            "set_up_ns": analysis.set_up_ns,
+            "verdict": analysis.verdict,
+            "findings": msgspec.to_builtins(findings),
+        }
+
+    if form in ("json", "csv"):
+        return brief.render_data(choose, versions, warnings, form)
+    steps = [item for item in list_overview(analysis) if item.label in ("Step", "Inference")]
+    findings = _state_findings(analysis, spell("--full"), quotes_code=form == "table")
+    return brief.render_page(
+        [Prose("", steps, hanging=True), findings], versions, warnings, form, width
+    )
 
 
 def render_findings(analysis: Analysis, width: int) -> str:
@@ -105,7 +134,7 @@ def list_tables(analysis: Analysis, *, headline: bool) -> dict[str, Table]:
     return {name: table for name, table in tables.items() if table and table.rows}
 
 
-def _show_briefly(analysis: Analysis, is_terminal: bool) -> Iterator[Block]:
+def _show_one_screen(analysis: Analysis, is_terminal: bool) -> Iterator[Block]:
     """One screen: the worst findings, and a line for each subject."""
     yield _state_findings(analysis, spell("--full"), quotes_code=is_terminal)
     for name, table in list_tables(analysis, headline=True).items():

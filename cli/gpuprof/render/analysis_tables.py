@@ -159,11 +159,10 @@ def _tabulate_idle(analysis: Analysis) -> Table:
 
 
 def _tabulate_gaps(analysis: Analysis) -> Table:
-    times = [duration("start_ns", "At"), duration("idle_ns", "Idle")]
+    times = [display.START, duration("idle_ns", "Idle")]
     blame = [Column("cause", "Cause"), Column("detail", "In"), display.SOURCE]
-    return Table(
-        "Longest gaps", [*_show_rank(analysis), display.GPU, *times, *blame], as_rows(analysis.gaps)
-    )
+    columns = [*_show_rank(analysis), display.GPU, *times, *blame]
+    return Table("Longest gaps", columns, as_rows(analysis.gaps))
 
 
 def _tabulate_families(analysis: Analysis) -> Table:

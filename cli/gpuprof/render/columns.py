@@ -50,6 +50,16 @@ _RANKS = (
     *(duration("api_ns", "API", hides_zeros=True), count("steps", "Steps", hides_zeros=True)),
     duration("steps_ns", "In steps", hides_zeros=True),
 )
+_LAUNCHES = (
+    *(NAME, display.START, duration("duration_ns", "Duration"), Column("rank", "Rank", str)),
+    *(Column("device", "GPU", str), Column("stream", "Stream", str), Column("grid", "Grid", str)),
+    *(Column("operator", "Operator"), Column("shapes", "Shapes"), Column("line", "Line")),
+    *(Column("step", "Step", str, spare=1), Column("module", "Module", spare=3)),
+)
+_ON_GPU = tuple(
+    duration(f"gpu_{key}_ns", f"GPU {key}", spare=spare)
+    for key, spare in (("mean", 0), ("min", 2), ("max", 1))
+)
 _LAYOUTS: dict[str, tuple[str, Sequence[Column]]] = {
     "gpu": ("GPU activities", _FLAT),
     "api": ("API calls", _FLAT),
@@ -61,6 +71,7 @@ _LAYOUTS: dict[str, tuple[str, Sequence[Column]]] = {
     "collectives": ("Collectives", _COLLECTIVES),
     "counters": ("Hardware counters", _COUNTERS),
     "ranks": ("Ranks", _RANKS),
+    "launches": ("Launches", _LAUNCHES),
 }
 
 
@@ -68,6 +79,11 @@ def choose_layout(name: str, rows: pl.DataFrame) -> tuple[str, Sequence[Column]]
     title, columns = _LAYOUTS.get(name, (name.capitalize(), _FLAT))
     if columns is _NESTED and rows["self_ns"].has_nulls():  # a log has no nesting
         return title, _FLAT
+    if "gpu_mean_ns" in rows and rows["gpu_mean_ns"].count():
+        return title, [*(column for column in columns if column not in _TIMES), *_ON_GPU]
+    if columns is _LAUNCHES:
+        alike = [key for key in ("rank", "device") if rows[key].n_unique() == 1]
+        return title, [column for column in columns if column.key not in alike]
     if columns is _COLLECTIVES and not _knows_all_waits(rows):
         return title, [replace(c, heading="Bus, at least") if c is _BUS else c for c in columns]
     return title, columns

@@ -3,7 +3,7 @@
 import csv
 import io
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from gpuprof.render import safe
@@ -24,11 +24,15 @@ def as_json(warnings: Sequence[str], **fields: Any) -> str:
 def as_csv(tables: Mapping[str, Sequence[Row]]) -> str:
     """One rectangle, whose first column says which table a row is from."""
     keys = dict.fromkeys(key for rows in tables.values() for row in rows for key in row)
+    labelled = ({"table": table, **row} for table, rows in tables.items() for row in rows)
+    return as_rectangle(["table", *keys], labelled)
+
+
+def as_rectangle(keys: Sequence[str], rows: Iterable[Row]) -> str:
     text = io.StringIO()
-    writer = csv.DictWriter(text, ["table", *keys], lineterminator="\n")
-    writer.writeheader()
-    for table, rows in tables.items():
-        writer.writerows({"table": table, **{k: _cell(v) for k, v in r.items()}} for r in rows)
+    writer = csv.writer(text, lineterminator="\n")
+    writer.writerow(map(_cell, keys))
+    writer.writerows([_cell(row.get(key)) for key in keys] for row in rows)
     return text.getvalue().removesuffix("\n")
 
 

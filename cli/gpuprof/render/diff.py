@@ -1,8 +1,10 @@
 """A comparison in each output format."""
 
 from collections.abc import Callable, Iterator
+from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 
 from gpuprof import units
 from gpuprof.analysis.diff import Comparison
@@ -10,10 +12,11 @@ from gpuprof.analysis.diff.counters import CounterChange
 from gpuprof.analysis.diff.matching import Change
 from gpuprof.analysis.diff.side import SideFacts
 from gpuprof.analysis.diff.verdict import TimeChange, subtract
-from gpuprof.render import data
+from gpuprof.render import brief, data
 from gpuprof.render.blocks import Block, Item, Prose, lay_out
 from gpuprof.render.display import Column, Table
 from gpuprof.render.gates import OPENINGS, describe_change, describe_gate
+from gpuprof.render.short_names import fitted
 from gpuprof.wording import counted, first_few
 
 TERMINAL_ROWS = 8
@@ -41,6 +44,8 @@ _FIGURES: dict[str, tuple[str, Callable[[float], str]]] = {
     "bank_conflicts": ("Bank conflicts", units.count),
 }
 _UNCHANGED_PERCENT = 1
+_BRIEF_NAME = 80
+_BRIEF_KEYS = ("name", "status", "before_ns", "after_ns", "change_ns")
 
 
 def render(
@@ -48,14 +53,42 @@ def render(
 ) -> str:
     if form in ("json", "csv"):
         cut = {table: getattr(comparison, table)[:top] for table in _TITLES}
-        return data.render(
-            msgspec.to_builtins(msgspec.structs.replace(comparison, **cut)), warnings, form
-        )
+        return data.render(msgspec.to_builtins(replace(comparison, **cut)), warnings, form)
     blocks: list[Block] = [state_verdict(comparison)]
     if form == "markdown" and warnings:  # a pull request shows no stderr
         blocks.append(Prose("Warnings", [Item("", [warning]) for warning in warnings]))
     blocks += list_tables(comparison, top or (None if form == "markdown" else TERMINAL_ROWS))
     return lay_out(blocks, form, width)
+
+
+def render_brief(
+    comparison: Comparison, warnings: list[str], form: str, *, width: int, versions: brief.Versions
+) -> str:
+    finest = next(
+        (table for table in ("kernels", "operators") if getattr(comparison, table)), "modules"
+    )
+
+    def keep(rows: int) -> Comparison:
+        def cut(table: str) -> list[Change]:
+            moved = [*filter(_has_moved, getattr(comparison, table))][:rows]
+            names = fitted([row.name for row in moved], _BRIEF_NAME)
+            return [replace(row, name=name) for row, name in zip(moved, names, strict=True)]
+
+        tables = {table: cut(table) if table in ("breakdown", finest) else [] for table in _TITLES}
+        return replace(comparison, **tables, counters=[])
+
+    def choose(rows: int) -> dict[str, Any]:
+        fields: dict[str, Any] = msgspec.to_builtins(keep(rows))
+        for side in ("before", "after"):
+            fields[side] = data.flatten_row(fields[side])
+        for table in fields.keys() & _TITLES:
+            fields[table] = [{key: row[key] for key in _BRIEF_KEYS} for row in fields[table]]
+        return fields
+
+    if form in ("json", "csv"):
+        return brief.render_data(choose, versions, warnings, form)
+    blocks = [state_verdict(comparison), *list_tables(keep(brief.MOST_ROWS), None)]
+    return brief.render_page(blocks, versions, warnings, form, width)  # type: ignore[arg-type]
 
 
 def state_verdict(comparison: Comparison) -> Prose:

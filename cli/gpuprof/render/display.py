@@ -20,6 +20,7 @@ class Column:
     show: Callable[[Any], str] | None = None  # None for text, which is left-aligned and may shrink
     spare: int = 0  # in a narrow terminal, columns give way from the highest down; 0 never does
     hides_zeros: bool = False  # as those of GPU work, in a trace that has none
+    keeps_empty: bool = False  # it was asked for
 
     def cell(self, row: Row) -> str:
         value = row.get(self.key)
@@ -39,7 +40,9 @@ class Table:
     @property
     def filled_columns(self) -> list[Column]:
         return [
-            c for c in self.columns if any(row.get(c.key) not in (None, "") for row in self.rows)
+            c
+            for c in self.columns
+            if c.keeps_empty or any(row.get(c.key) not in (None, "") for row in self.rows)
         ]
 
 
@@ -47,6 +50,7 @@ duration, count = partial(Column, show=units.duration), partial(Column, show=uni
 NAME = Column("name", "Name")
 RANK = Column("rank", "Rank", str)
 GPU = Column("device", "GPU", str)
+START = Column("start_ns", "At", units.moment)
 CALLS = Column("calls", "Calls", units.count)
 TOTAL = Column("total_ns", "Total", units.duration)
 SELF = Column("self_ns", "Self", units.duration)

@@ -9,8 +9,10 @@ from gpuprof.memory import DeviceMemory, Holder, Memory
 from gpuprof.render import data, display
 from gpuprof.render.blocks import Block, Item, Prose, lay_out
 from gpuprof.render.display import Column, Table, as_rows
+from gpuprof.wording import counted, spell
 
 DEFAULT_ROWS = 10
+_MOST_DEVICES = 3
 
 
 def render(found: Memory, warnings: list[str], form: str, *, width: int, top: int | None) -> str:
@@ -19,10 +21,32 @@ def render(found: Memory, warnings: list[str], form: str, *, width: int, top: in
     if form == "csv":
         return data.as_csv(_flatten(found))
     blocks: list[Block] = []
-    for device in found.devices:
+    worst = sorted(found.devices, key=_judge, reverse=True)
+    for device in found.devices if len(worst) <= _MOST_DEVICES else worst[:_MOST_DEVICES]:
         blocks.append(Prose(name_device(device, found), list(list_facts(device)), hanging=True))
         blocks += list_tables(device, top or DEFAULT_ROWS)
+    if others := worst[_MOST_DEVICES:]:
+        blocks.append(Prose("", [Item("", [_sum_up(others)])]))
     return lay_out(blocks, form, width)
+
+
+def _judge(device: DeviceMemory) -> tuple[int, ...]:
+    leak = device.leak.bytes if device.leak else 0
+    return bool(device.failures), leak, device.device is not None, device.peak_bytes
+
+
+def _sum_up(others: list[DeviceMemory]) -> str:
+    least, most = (units.size(pick(own.peak_bytes for own in others)) for pick in (min, max))
+    faults = {
+        "ran out of memory": sum(bool(own.failures) for own in others),
+        "leak": sum(bool(own.leak) for own in others),
+    }
+    said = "".join(f" {count:,} of them {fault}." for fault, count in faults.items() if count)
+    return (
+        f"Those are the worst. The peaks of {counted(len(others), 'other')} are from {least} to "
+        f"{most}.{said} "
+        f"{spell('--format json')} has them all."
+    )
 
 
 def name_device(device: DeviceMemory, found: Memory) -> str:

@@ -143,9 +143,9 @@ def _describe_gap(analysis: Analysis) -> str:
         return ""
     gap = analysis.gaps[0]
     place = f" in {quote(gap.detail)}" if gap.detail and gap.cause in _NAMED_CAUSES else ""
-    length, start = units.duration(gap.idle_ns), units.duration(gap.start_ns)
+    length, start = units.duration(gap.idle_ns), units.moment(gap.start_ns)
     line = f", at {gap.source.name}" if gap.source else ""
-    return f"{length} at {start}, mostly {gap.cause}{place}{line}"
+    return f"{length} at {start}, mostly {gap.cause}{place}{line}: `{gap.command}`"
 
 
 def _describe_host(analysis: Analysis) -> str:

@@ -9,6 +9,8 @@ from gpuprof.render import data
 from gpuprof.render.blocks import lay_out
 from gpuprof.render.columns import TRANSFERS, choose_layout
 from gpuprof.render.display import Table, note_hidden_rows
+from gpuprof.trace.model import Name
+from gpuprof.trace.names import renamed, shorten_shapes
 from gpuprof.wording import spell
 
 DEFAULT_ROWS = 20
@@ -48,6 +50,8 @@ def list_tables(found: Tables, sort: str, limit: int | None) -> Iterator[Table]:
             notes.append(
                 f"A * stands for the numbers of like blocks: {spell('--no-fold')} shows each."
             )
+        if name == "launches":
+            shown = shown.with_columns(renamed(shown["shapes"].cast(Name), shorten_shapes))
         yield Table(title, columns, shown.to_dicts(), notes)
         if name == "gpu" and (transfers := frame.drop_nulls("bytes").to_dicts()):
             yield Table("Copies and memsets", TRANSFERS, transfers)

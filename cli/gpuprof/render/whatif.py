@@ -22,6 +22,10 @@ def render(
 ) -> str:
     if form in ("json", "csv"):
         fields = msgspec.to_builtins(answer)
+        fields |= {
+            key: fields[key][:top]
+            for key in ("critical_path", *(f"by_{own}" for own in BREAKDOWNS))
+        }
         if form == "csv":
             fields["unchecked"] = " ".join(answer.unchecked)
         return data.render(fields, warnings, form)

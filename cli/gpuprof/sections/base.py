@@ -28,8 +28,8 @@ class Section(Generic[_Row, _Result]):
 class Conclusions:
     """All ranks' rows. Indexing with a section gives its result, which is worked out once."""
 
-    def __init__(self, rows: Mapping[str, list[Any]]) -> None:
-        self._rows = rows
+    def __init__(self, rows: Mapping[str, list[Any]], offsets: Mapping[str, int]) -> None:
+        self._rows, self._offsets = rows, offsets
         self._results: dict[str, Any] = {}
 
     def __getitem__(self, section: Section[Any, _Result]) -> _Result:
@@ -37,6 +37,11 @@ class Conclusions:
             self._results[section.name] = section.conclude(self._rows[section.name], self)
         result: _Result = self._results[section.name]
         return result
+
+    def place(self, source: str, row: _Struct) -> _Struct:
+        """With its `start_ns` on the clock of all the files."""
+        offset = self._offsets.get(source)
+        return msgspec.structs.replace(row, start_ns=row.start_ns + offset) if offset else row  # type: ignore[attr-defined]
 
 
 def derive(name: str, conclude: Callable[[Conclusions], _Result]) -> Section[None, _Result]:

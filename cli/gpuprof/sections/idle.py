@@ -1,11 +1,13 @@
 """The GPUs' idle time by cause, and their longest gaps."""
 
+import shlex
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from functools import partial
 
 import msgspec
 
+from gpuprof import units
 from gpuprof.measure.claims import IdleTally, add_up_idle
 from gpuprof.measure.host_activity import Cause
 from gpuprof.measure.idle import Gaps
@@ -44,6 +46,8 @@ class Gap(msgspec.Struct, frozen=True):
     start_ns: int
     idle_ns: int
     source: Source | None
+    file: str
+    command: str  # that shows it
 
 
 _add_up = partial(add_up, keys=("cause", "detail"), by="idle_ns")
@@ -87,12 +91,25 @@ def _observe_gaps(rank: Rank) -> Iterator[Gap]:
             main, one = max(largest, key=lambda s: (s[0], s[1] or "")), slice(gap, gap + 1)
             ns = rank.lines.weigh(gaps.following.thread[one], gaps.start[one], gaps.end[one])
             times = int(gaps.start[gap]), int(length[gap])
-            yield Gap(rank.number, *main, gpu.device, *times, rank.lines.blame(ns, times[1]))
+            line, file = rank.lines.blame(ns, times[1]), rank.trace.source
+            yield Gap(rank.number, *main, gpu.device, *times, line, file, _suggest(file, *times))
 
 
-def _keep_longest(gaps: list[Gap], _job: Conclusions | None = None) -> list[Gap]:
+def _suggest(file: str, start: int, length: int) -> str:
+    """With half as much again on either side, on the clock of that file alone."""
+    since, until = max(start - length // 2 - 1, 0), start + length * 3 // 2 + 1
+    unit = "us" if length >= 10_000 else "ns"
+    times = [f"{time // units.NS_PER[unit]}{unit}" for time in (since, until)]
+    return shlex.join(["gpuprof", "timeline", file, "--from", times[0], "--to", times[1], "--open"])
+
+
+def _conclude_gaps(gaps: list[Gap], job: Conclusions) -> list[Gap]:
+    return [job.place(gap.file, gap) for gap in _keep_longest(gaps)]
+
+
+def _keep_longest(gaps: list[Gap]) -> list[Gap]:
     return sorted(gaps, key=lambda gap: (-gap.idle_ns, gap.rank or 0, gap.start_ns))[:_MOST_GAPS]
 
 
 SECTION = Section("idle", _observe, _conclude, _add_up)
-GAPS = Section("gaps", _observe_gaps, _keep_longest, _keep_longest)
+GAPS = Section("gaps", _observe_gaps, _conclude_gaps, _keep_longest)

@@ -72,7 +72,7 @@ def find_outliers(durations: Ints) -> list[int]:
     return sorted(rows, key=lambda row: -distance[row])
 
 
-def _observe(rank: Rank) -> Iterator[Step]:
+def _observe(rank: Rank) -> Iterator[tuple[str, Step]]:
     every, devices = rank.index.steps, defaultdict[int, list[StepOnDevice]](list)
     for gpu in rank.gpus:
         steps = every[np.isin(every.process, gpu.steps.process)]
@@ -89,7 +89,12 @@ def _observe(rank: Rank) -> Iterator[Step]:
     for row, step in enumerate(rank.trace.steps.iter_rows(named=True)):
         times = step["end"] - step["start"], step["host_end"] - step["host_start"]
         facts = step["name"], step["pid"], step["start"], step["kind"], step["is_steady"]
-        yield Step(rank.number, step["index"], *times, *facts, devices[row], phases.get(row, {}))
+        found = Step(rank.number, step["index"], *times, *facts, devices[row], phases.get(row, {}))
+        yield rank.trace.source, found
+
+
+def _conclude(rows: list[tuple[str, Step]], job: Conclusions) -> list[Step]:
+    return sort_by_rank([job.place(*row) for row in rows])
 
 
 def _measure_time(job: Conclusions) -> StepTime | None:
@@ -125,5 +130,5 @@ def _list_stages(job: Conclusions) -> list[Stage]:
     return stages
 
 
-SECTION: Section[Step, list[Step]] = Section("steps", _observe, sort_by_rank)
+SECTION = Section("steps", _observe, _conclude)
 TIME, STAGES = derive("step_time", _measure_time), derive("inference", _list_stages)

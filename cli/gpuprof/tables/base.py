@@ -29,6 +29,7 @@ class Tally:
 class SummaryTable:
     parts: Part  # what must be read for it
     searched: Sequence[str] = ("name",)  # by a filter. With none, it is never cut either
+    finds_steps = False
 
     def tally(self, index: Index, grouping: Grouping, position: int | None) -> Tally:
         """`position` is the trace's place among those that will be merged; None if it is alone."""
@@ -45,9 +46,7 @@ class SummaryTable:
         self, rows: pl.DataFrame, pattern: re.Pattern[str] | None, top: int | None
     ) -> pl.DataFrame:
         if pattern and self.searched:
-            matches = [
-                any(pattern.search(spelling) for name in row for spelling in list_spellings(name))
-                for row in rows.select(self.searched).rows()
-            ]
-            rows = rows.filter(pl.Series(matches, dtype=pl.Boolean))
+            texts = {text for column in self.searched for text in rows[column].unique()}
+            matching = [text for text in texts if any(map(pattern.search, list_spellings(text)))]
+            rows = rows.filter(pl.any_horizontal(pl.col(self.searched).is_in(matching)))
         return rows.head(top) if top and self.searched else rows

@@ -13,6 +13,13 @@ from gpuprof.trace.model import Part
 _ROWS_AT_ONCE = 2_000_000
 _KEYS = ("name", "kind", "shapes", "class")
 _STATISTICS = ("calls", "total_ns", "min_ns", "max_ns", "mean_ns", "median_ns", "stddev_ns")
+# Of the calls that launched anything, where rows are by shape and so their calls are alike.
+_EACH = pl.col("gpu_ns").filter(pl.col("gpu_calls") > 0)
+_ON_GPU = (
+    _EACH.min().alias("gpu_min_ns"),
+    _EACH.max().alias("gpu_max_ns"),
+    _EACH.len().cast(pl.Int64).alias("launchers"),
+)
 
 
 @dataclass(frozen=True)
@@ -79,6 +86,7 @@ def _measure_block(sums: Sequence[str], events: pl.DataFrame, keys: list[str]) -
     }
     rows = events.group_by(keys).agg(
         *map(_sum_if_all_known, sums),
+        *(_ON_GPU if "shapes" in keys else ()),
         calls=pl.len().cast(pl.Int64),
         first_end=pl.col("end").min(),
         **times,
@@ -95,8 +103,9 @@ def _merge_rows(sums: Sequence[str], parts: Sequence[pl.DataFrame]) -> pl.DataFr
     deviation = (squares.sum() / (calls.sum() - 1).clip(1)).sqrt()
     return rows.group_by(key for key in _KEYS if key in rows.columns).agg(
         *map(_sum_if_all_known, ("calls", "total_ns", *sums)),
-        pl.col("min_ns", "first_end").min(),
-        pl.col("max_ns").max(),
+        pl.col("^(gpu_)?min_ns$", "first_end").min(),
+        pl.col("^(gpu_)?max_ns$").max(),
+        pl.col("^launchers$").sum(),
         median_ns=pl.when(pl.len() == 1).then(pl.col("median_ns").first()),
         stddev_ns=pl.when(pl.col("stddev_ns").null_count() == 0).then(deviation),
     )
@@ -107,6 +116,7 @@ def _add_derived_columns(sums: Sequence[str], rows: pl.DataFrame) -> pl.DataFram
     is_nested = "self_ns" in rows.columns and not rows["self_ns"].has_nulls()
     share = pl.col("self_ns") if is_nested else total
     bandwidth = pl.when(total > 0).then(pl.col("bytes") * 1e9 / total).alias("bytes_per_s")
+    gpu_mean = (pl.col("gpu_ns") / pl.col("launchers").replace(0, None)).alias("gpu_mean_ns")
     return rows.with_columns(mean_ns=total / pl.col("calls")).select(
         *(key for key in _KEYS if key in rows.columns),
         *_STATISTICS,
@@ -116,6 +126,7 @@ def _add_derived_columns(sums: Sequence[str], rows: pl.DataFrame) -> pl.DataFram
         .alias("percent"),
         *sums,
         *([bandwidth] if "bytes" in rows.columns else []),
+        *([gpu_mean, pl.col("gpu_min_ns", "gpu_max_ns")] if "launchers" in rows.columns else []),
         "first_end",
     )
 
@@ -123,6 +134,11 @@ def _add_derived_columns(sums: Sequence[str], rows: pl.DataFrame) -> pl.DataFram
 def _sort(rows: pl.DataFrame, column: str) -> pl.DataFrame:
     # A row's own time is that on the GPU, and between equals that on the host.
     wanted = [column, "self_ns"] if column in ("self_gpu_ns", "gpu_ns") else [column]
+    wanted = (
+        [f"gpu_{column}", column]
+        if f"gpu_{column}" in rows.columns and column != "calls"
+        else wanted
+    )
     first = wanted if column in rows.columns else []
     keys = [key for key in _KEYS if key in rows.columns]
     descending = [*(name != "first_end" for name in first), True, *(False for _ in keys)]

@@ -1,23 +1,20 @@
-"""Putting several traces on one time axis."""
+"""The timeline's clock: each trace's starts at its first event, unless it overlaps others."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping
+from typing import TypeVar
 
-from gpuprof.trace.model import Trace
+_Key = TypeVar("_Key")
+Capture = tuple[int | None, int]  # its origin on the wall clock, and its length
 
 
-def offsets(traces: Sequence[Trace]) -> list[int]:
-    """What to add to each trace's times, so that it starts at zero or keeps its place among the
-    traces that it overlaps in wall-clock time."""
-    result = [-trace.extent[0] if trace.extent else 0 for trace in traces]
-    dated = sorted(
-        (trace.epoch_ns + extent[0], trace.epoch_ns + extent[1], index)
-        for index, trace in enumerate(traces)
-        if trace.epoch_ns is not None and (extent := trace.extent)
-    )
+def find_offsets(captures: Mapping[_Key, Capture]) -> dict[_Key, int]:
+    """What to add to each one's times, so that it keeps its place among those that it overlaps."""
+    offsets = dict.fromkeys(captures, 0)
+    dated = [(origin, ns, key) for key, (origin, ns) in captures.items() if origin is not None]
     group_start, group_end = 0, None
-    for start, end, index in dated:
-        if group_end is None or start > group_end:
-            group_start, group_end = start, end
-        group_end = max(group_end, end)
-        result[index] += start - group_start
-    return result
+    for origin, length, key in sorted(dated, key=lambda row: row[0]):
+        if group_end is None or origin > group_end:
+            group_start, group_end = origin, origin
+        group_end = max(group_end, origin + length)
+        offsets[key] = origin - group_start
+    return offsets

@@ -173,6 +173,12 @@ class Index:
         spans = self.spans(kind)
         return look_up(spans.rows, spans.on_threads.find_innermost(thread, time))
 
+    def find_range(self, thread: Ints, time: Ints) -> Ints:
+        """The innermost range's position among the ranges, at home if the thread has none."""
+        ranges = self.spans("range").on_threads
+        own = ranges.find_innermost(thread, time)
+        return np.where(own == NONE, ranges.find_innermost(self.find_home(thread), time), own)
+
     def is_recomputed(self, spans: Events) -> Mask:
         """Which ran again in the backward pass, under activation checkpointing."""
         ranges = self.spans("range")

@@ -11,6 +11,7 @@ import polars as pl
 from gpuprof.errors import GpuprofError
 from gpuprof.protocol.journal import Journal
 from gpuprof.protocol.timed_run import TimedRun
+from gpuprof.trace.alignment import Capture
 from gpuprof.trace.replays import Replay
 from gpuprof.wording import spell
 
@@ -166,7 +167,7 @@ class Device:
 
 @dataclass(frozen=True)
 class Trace:
-    """One profile. Times are nanoseconds from its origin; whatever is unknown is null."""
+    """One profile. Times are nanoseconds from its first event; whatever is unknown is null."""
 
     activities: pl.DataFrame = field(default_factory=ACTIVITIES.to_frame)
     calls: pl.DataFrame = field(default_factory=CALLS.to_frame)
@@ -180,6 +181,7 @@ class Trace:
     totals: pl.DataFrame = field(default_factory=TOTALS.to_frame)
     messages: pl.DataFrame = field(default_factory=MESSAGES.to_frame)
     steps: pl.DataFrame = field(default_factory=STEPS.to_frame)  # filled in by trace.steps
+    all_steps: pl.DataFrame = field(default_factory=STEPS.to_frame)  # if a selection dropped some
 
     # Nsight Compute's launches: its own, or those of a report that was given beside it.
     replays: Sequence[Replay] = field(default_factory=list)
@@ -192,11 +194,14 @@ class Trace:
 
     source: str = ""  # the file's name, for messages
     epoch_ns: int | None = None  # the origin on the wall clock
+    length_ns: int = 0  # of the whole capture, whatever was selected
+    offset_ns: int = 0  # of its origin on the clock of several files, once that is known
     rank: int | None = None
     world_size: int | None = None
     host: str | None = None
     profiler: str | None = None
     shift_ns: int = 0  # what was taken off the file's own times
+    keeps_clock: bool = False  # as a timeline of a part does, whose first event is not at zero
     has_sought_steps: bool = False
     is_cpu_capture: bool = False  # one of our own, which was not meant to have GPU work
     is_continuous: bool = True  # if not, stretches were cut out, so gaps are not idle time
@@ -227,6 +232,27 @@ class Trace:
             if isinstance(bound, int)
         ]
         return (min(bounds), max(bounds)) if bounds else None
+
+    @property
+    def capture(self) -> Capture:
+        return self.epoch_ns, self.length_ns
+
+    def move_origin(self, origin: int) -> "Trace":
+        """The same events, counted from this time."""
+        times = pl.selectors.by_name(
+            "start", "end", "host_start", "host_end", "time", require_all=False
+        )
+        names = (*self.timed_tables, "samples", "stacks", "allocations", "steps")
+        tables = {name: getattr(self, name) for name in names if origin}
+        return replace(
+            self,
+            **{
+                name: own.with_columns(times - origin) for name, own in tables.items() if own.height
+            },
+            shift_ns=self.shift_ns + origin,
+            epoch_ns=None if self.epoch_ns is None else self.epoch_ns + origin,
+            length_ns=max(self.length_ns, self.extent[1] if self.extent else 0) - origin,
+        )
 
     def clip_stacks(self) -> "Trace":
         """To the time of its events."""

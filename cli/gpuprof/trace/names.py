@@ -69,6 +69,14 @@ def looked_up(
     return (found if default is None else found.fill_null(default)).alias(ids.name)
 
 
+def as_text(names: pl.Series) -> pl.Series:
+    """Unlike a cast, this keeps one copy of each long name."""
+    distinct = names.unique().drop_nulls().sort()
+    ids = distinct.to_physical(), pl.int_range(len(distinct), dtype=pl.UInt32, eager=True)
+    rows = names.to_physical().replace_strict(*ids, default=None, return_dtype=pl.UInt32)
+    return distinct.cast(pl.String).gather(rows)
+
+
 def name_copy(direction: str | None, *, unified: bool = False) -> str:
     return f"[CUDA {'Unified Memory ' * unified}memcpy{f' {direction}' if direction else ''}]"
 

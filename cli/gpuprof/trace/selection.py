@@ -1,4 +1,4 @@
-"""Cutting a trace down to some steps, a range, a device or a rank."""
+"""Cutting a trace down to some steps, a stretch of time, a range, a device or a rank."""
 
 import re
 from collections.abc import Iterator
@@ -6,9 +6,11 @@ from dataclasses import dataclass, replace
 
 import polars as pl
 
+from gpuprof import units
 from gpuprof.errors import GpuprofError
 from gpuprof.trace import markers, steps
 from gpuprof.trace.arrays import UNKNOWN, Ints, Mask, np, split_by, to_array
+from gpuprof.trace.events import Events
 from gpuprof.trace.index import Index
 from gpuprof.trace.intervals import Union
 from gpuprof.trace.model import Notice, Part, Trace
@@ -27,10 +29,13 @@ class Selection:
     range: str | None = None
     device: int | None = None
     step_marker: str | None = None
+    times: tuple[int, int | None] | None = None  # on the timeline's clock
 
     @property
     def parts(self) -> Part:
         """What must be read to apply it."""
+        if self.times:
+            return Part.EVENTS  # any of which may be the first, where the clock starts
         if self.steps or self.range or self.step_marker:
             return Part.ATTRIBUTION | Part.PLACES
         return Part(0) if self.device is None else Part.ACTIVITIES | Part.PLACES
@@ -41,13 +46,17 @@ class Selection:
             raise NotInTraceError(
                 trace.explain_summary(
                     "so nothing can be selected from it",
-                    f"Leave out {spell('--step, --range and --device')}.",
+                    f"Leave out {spell('--step, --from, --range and the like')}.",
                 )
             )
         if Part.SPANS in self.parts:
             index = steps.add_steps(index, self.step_marker)
+            if self.step_marker or index.trace.all_steps.is_empty():
+                index = Index(replace(index.trace, all_steps=index.trace.steps))
         if self.steps:
             index = select_steps(index, *self.steps)
+        if self.times:
+            index = _select_times(index, *self.times)
         if self.range:
             index = _select_range(index, self.range)
         return index if self.device is None else _select_device(index, self.device)
@@ -121,6 +130,49 @@ def select_steps(index: Index, first: int = 0, last: int | None = None) -> Index
     masks["allocations"] = _choose_allocations(index, on_host)
     chosen_index = _drop_summaries(index).filter_rows(masks, is_cut_to_steps=True, stacks=stacks)
     return chosen_index.with_steps(chosen_index.trace.steps.with_columns(is_steady=True))
+
+
+def _select_times(index: Index, since: int, until: int | None) -> Index:
+    """The GPU work that ran then, and what the host did from the first launch of that work on."""
+    trace, work = index.trace, index.work
+    trace.require_start_times("choosing a stretch of time")
+    first, last = trace.extent or (0, 0)
+    start, end = since - trace.offset_ns, last + 1 if until is None else until - trace.offset_ns
+
+    def is_during(events: Events, start: int) -> Mask:
+        return np.asarray((events.start < end) & ((events.end > start) | (events.start == start)))
+
+    if start > last or end <= first:
+        bounds = (units.moment(time + trace.offset_ns) for time in (first, last))
+        raise NotInTraceError(
+            f"{trace.source} runs from {' to '.join(bounds)}. Choose a time in that."
+        )
+    is_work = is_during(work, start)
+    launches = work.launch[is_work & work.is_launched]
+    opening = int(index.calls.start[launches].min(initial=start))
+    masks = {
+        "activities": is_work,
+        "calls": is_during(index.calls, opening) | np.isin(index.calls.rows, launches),
+        "spans": is_during(index.all_spans, opening),
+        "stacks": is_during(index.wrap(trace.stacks), opening),
+        "paging": is_during(index.wrap(trace.paging), start),
+        "samples": trace.samples["time"].is_between(start, end, "left").to_numpy(),
+        "allocations": (
+            trace.allocations["time"].is_between(start, end, "left")
+            | (trace.allocations["event"] == "resident")
+        ).to_numpy(),
+        "steps": (index.steps.start >= start) & (index.steps.end <= end),
+    }
+    part = _drop_summaries(index).filter_rows(masks).trace
+    edges = pl.col("start", "end").clip(max(opening, first), min(end, last))
+    return Index(
+        replace(
+            part,
+            spans=part.spans.with_columns(edges),
+            stacks=part.stacks.with_columns(edges),
+            steps=part.steps.with_columns(is_steady=True),
+        )
+    )
 
 
 def _clip_stacks(index: Index, process: Ints, start: Ints, end: Ints) -> pl.DataFrame:

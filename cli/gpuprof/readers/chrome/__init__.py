@@ -12,8 +12,9 @@ from gpuprof.readers.chrome.stream import OPENING
 from gpuprof.readers.chrome.waits import as_waits
 from gpuprof.readers.overheads import place_overheads
 from gpuprof.readers.python_stacks import read_call_stacks
-from gpuprof.readers.source import Source
+from gpuprof.readers.source import BadProfileError, Source
 from gpuprof.system import lenient, memory
+from gpuprof.trace import remainder
 from gpuprof.trace.model import (
     ACTIVITIES,
     ALLOCATIONS,
@@ -94,7 +95,7 @@ def read(source: Source, parts: Part) -> Trace:
     has_stacks = "call_stack" in timed.get("spans", ()) and timed["spans"]["call_stack"].count()
     call_stacks = [read_call_stacks(timed["spans"])] if has_stacks else []
     stray = f"left out {counted(stray_ends, 'range')} that began before the capture did."
-    return Trace(
+    trace = Trace(
         activities=activities,
         calls=calls,
         spans=spans,
@@ -118,6 +119,7 @@ def read(source: Source, parts: Part) -> Trace:
         rank=facts.rank,
         world_size=facts.distributed_info.world_size,
         host=facts.host,
+        keeps_clock=facts.gpuprof_format is not None,
         is_cpu_capture=facts.gpuprof_cpu_capture,
         profiler=facts.gpuprof_profiler or metadata.name_profiler(found.metadata),
         notices=(
@@ -130,6 +132,11 @@ def read(source: Source, parts: Part) -> Trace:
             Notice("nanoseconds", in_ns, "its times are nanoseconds, and were read as such."),
         ),
     )
+    try:
+        return remainder.restore(trace, found.remainder) if found.remainder else trace
+    except (ValueError, TypeError, KeyError, OverflowError, pl.exceptions.PolarsError) as error:
+        problem = f"was changed after `gpuprof scrub` wrote it ({error}). Get that file again."
+        raise BadProfileError(source, problem) from error
 
 
 def _labelled_threads(found: Collection, *frames: pl.DataFrame) -> dict[tuple[int, int], str]:

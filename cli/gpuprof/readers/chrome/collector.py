@@ -9,6 +9,7 @@ import polars as pl
 
 from gpuprof.readers.chrome import columns, messages, pairs, tables
 from gpuprof.readers.chrome.stream import Event, EventStream, Faults
+from gpuprof.trace import remainder
 from gpuprof.trace.model import Part
 
 _OTHER_APIS = ("xpu", "privateuse1", "mtia", "mlu", "musa")
@@ -51,6 +52,7 @@ class Collection:
     # These go by the ids as the file gives them.
     process_names: dict[object, str] = field(default_factory=dict)
     thread_names: dict[tuple[object, object], str] = field(default_factory=dict)
+    remainder: list[bytes] = field(default_factory=list)
     metadata: dict[str, Any] = field(default_factory=dict)
     faults: Faults = field(default_factory=Faults)
     misfits: Counter[str] = field(default_factory=Counter)
@@ -81,6 +83,7 @@ class Collection:
         for group, frames in later.frames.items():
             self.frames[group] += [frame.with_columns(renumbered) for frame in frames]
         self.halves += later.halves
+        self.remainder += later.remainder
         self.collectives += later.collectives
         self.process_names |= later.process_names
         self.thread_names |= later.thread_names
@@ -96,6 +99,7 @@ class Collection:
         return standard
 
     def _note_names(self, events: list[Event]) -> None:
+        self.remainder += [bytes(event.args) for event in events if event.name == remainder.EVENT]
         for event in events:
             name = columns.loose_arguments(event).get("name")
             if isinstance(name, str) and event.name == "process_name":

@@ -29,6 +29,7 @@ class Metadata(msgspec.Struct, rename="camel"):
     device_properties: list[dict[str, Any]] = []
     distributed_info: _Job = msgspec.field(default_factory=_Job)
     host: str | None = msgspec.field(default=None, name="host_name")
+    gpuprof_format: Count | None = None
     gpuprof_profiler: str | None = None
     gpuprof_cpu_capture: bool = False
     gpuprof_ranks: dict[Count, Count] = {}

@@ -7,10 +7,11 @@ from decimal import Decimal
 
 from gpuprof.readers.logs import nsys_sheets
 from gpuprof.readers.logs.records import Record, Records, gpu_work, memory_kind
-from gpuprof.readers.logs.sheet import CUT, NS_PER, Row, Sheet, bounded
+from gpuprof.readers.logs.sheet import CUT, Row, Sheet, bounded
 from gpuprof.readers.source import BadProfileError, Source
 from gpuprof.trace import names
 from gpuprof.trace.model import BLOCK, GRID, Notice, Part, Trace
+from gpuprof.units import NS_PER
 from gpuprof.wording import counted
 
 UNUSABLE = (

@@ -10,6 +10,7 @@ from typing import TypeVar
 from gpuprof.readers import limits
 from gpuprof.readers.source import BadProfileError, Source
 from gpuprof.trace.model import Notice
+from gpuprof.units import NS_PER
 from gpuprof.wording import counted
 
 Row = dict[str, str]
@@ -30,12 +31,6 @@ _THOUSANDS = r"[-+]?[1-9]\d{{0,2}}(?:[{0}]\d{{2,3}})*[{0}]\d{{3}}"
 _FITS = {
     mark: re.compile(rf"(?:{_THOUSANDS.format(other)}|[-+]?\d*)(?:[{mark}]\d*)?(?:[eE].*)?")
     for mark, other in (".,", ",.")
-}
-NS_PER = {
-    **dict.fromkeys(("ns", "nsec"), 1),
-    **dict.fromkeys(("us", "usec", "µs", "μs"), 10**3),
-    **dict.fromkeys(("ms", "msec"), 10**6),
-    **dict.fromkeys(("s", "sec"), 10**9),
 }
 _SIZE_POWERS = {"B": 0, "KB": 1, "kB": 1, "MB": 2, "GB": 3, "TB": 4}
 

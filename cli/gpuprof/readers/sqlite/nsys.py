@@ -97,7 +97,7 @@ def read(database: Database, parts: Part, source: Source) -> Trace:
     )
 
 
-def _narrow(database: Database, first: int, last: int) -> float:
+def _narrow(database: Database, opening: int, first: int, last: int) -> float:
     """To what the host did in this time, the ranges around that, and its GPU work.
 
     Gives the share of the file that this is.
@@ -105,7 +105,7 @@ def _narrow(database: Database, first: int, last: int) -> float:
     during, calls = f"start BETWEEN {first} AND {last}", cupti.PREFIX + "RUNTIME"
     ids = database.frame(calls, {"id": "correlationId"}, where=f"{during} AND correlationId")["id"]
     launched = f"correlationId BETWEEN {ids.min() or 0!r} AND {ids.max() or -1!r}"
-    database.conditions |= {
+    conditions = {
         **dict.fromkeys((calls, "PROFILER_OVERHEAD", cupti.PREFIX + "OVERHEAD"), during),
         "NVTX_EVENTS": f'start <= {last} AND ("end" >= {first} OR "end" IS NULL OR "end" < start)'
         + (_OR_A_NOTE if "textId" in database.columns("NVTX_EVENTS") else ""),
@@ -114,6 +114,9 @@ def _narrow(database: Database, first: int, last: int) -> float:
             + table: f"start >= {first} AND (start <= {last} OR {launched} OR NOT correlationId)"
             for table in cupti.WORK
         },
+    }
+    database.conditions |= {
+        table: f"start <= {opening} OR {own}" for table, own in conditions.items()
     }
     return len(ids) / max(database.count_rows(calls), 1)
 

@@ -16,12 +16,12 @@ from gpuprof.render.timeline import events
 from gpuprof.render.timeline.critical_path import draw_critical_paths
 from gpuprof.system import progress
 from gpuprof.trace import intervals
-from gpuprof.trace.alignment import offsets
 from gpuprof.trace.arrays import Ints, np
 from gpuprof.trace.events import number_rows
 from gpuprof.trace.index import Index
 from gpuprof.trace.lines import Lines
 from gpuprof.trace.model import Name
+from gpuprof.trace.remainder import write_remainder
 from gpuprof.trace.tracks import Layer
 
 FORMAT_VERSION = 1
@@ -42,11 +42,12 @@ _TRACK_NAMES = {
 class Run:
     index: Index
     label: str = ""
+    offset_ns: int = 0
 
 
-def write(runs: Sequence[Run], path: Path, *, compress: bool) -> int:
-    """Returns the size of the JSON."""
-    shifts = offsets([run.index.trace for run in runs])
+def write(runs: Sequence[Run], path: Path, *, compress: bool, is_lossless: bool = False) -> int:
+    """Returns the size of the JSON. If it `is_lossless`, all of its one run can be read back."""
+    shifts = [run.offset_ns for run in runs]
     tracks = _Tracks()
     with gzip.open(path, "wb", compresslevel=3) if compress else path.open("wb") as file:
         file.write(f'{json.dumps(_header(runs, shifts))[:-1]}, "traceEvents": [\n'.encode())
@@ -54,7 +55,8 @@ def write(runs: Sequence[Run], path: Path, *, compress: bool) -> int:
             for kind, (frame, line) in enumerate(_Layout(run, shift, tracks).events()):
                 with progress.part(position, len(runs)), progress.part(kind, _KINDS_OF_EVENT):
                     _write_lines(file, frame, line)
-        file.write(",\n".join(map(json.dumps, tracks.metadata)).encode())
+        rest = write_remainder(runs[0].index.trace, tracks.real_ids) if is_lossless else []
+        file.write(",\n".join(map(json.dumps, [*tracks.metadata, *rest])).encode())
         file.write(f'\n], "gpuprofRanks": {json.dumps(tracks.ranks)}}}\n'.encode())
         return file.tell()
 
@@ -96,6 +98,7 @@ class _Tracks:
         self.metadata: list[dict[str, Any]] = []
         self.arrows = 0
         self.ranks: dict[int, int] = {}
+        self.real_ids: dict[int, int] = {}  # of the host's processes and threads
         self._ids = itertools.count(1)
 
     def process(self, name: str) -> int:
@@ -176,6 +179,7 @@ class _Layout:
             name = name if name.startswith("thread ") else _titled("thread", tid, name)
             track = self._tracks.thread(self._host_pid(pid), _in_lane(name, lane))
             own.setdefault((pid, tid), track)
+            self._tracks.real_ids[track] = tid
             places.append((pid, tid, lane, self._host_pid(pid), track, own[pid, tid]))
         return _placed(frame, ["pid", "tid", "lane"], places, "own_tid")
 
@@ -223,6 +227,7 @@ class _Layout:
             name = self._trace.process_names.get(pid, "")
             title = name if "process " in name else _titled("process", pid, name)
             self._processes[pid] = self._tracks.process(self._labelled(title, pid))
+            self._tracks.real_ids[self._processes[pid]] = pid
             if (rank := self._trace.rank_of(pid)) is not None:
                 self._tracks.ranks[self._processes[pid]] = rank
         return self._processes[pid]
