@@ -58,18 +58,14 @@ def test_a_pipe_in_a_folder_is_not_opened(profile):
     assert as_json("diff", "job", profile)["time"]["change_ns"] == 0
 
 
-PLANE = b.protobuf([(1, b.protobuf([(1, 5), (2, b"/host:CPU"), (3, b"\x08\x01")]))])
 PACKETS = b.protobuf([(1, b.protobuf([(8, 5), (10, 1)]))] * 3)
 
 
 @pytest.mark.parametrize(
     ("data", "name", "way"),
     [
-        (PLANE, "XPlane", ".trace.json.gz"),
         (PACKETS, "Perfetto", "traceconv json"),
-        (b'{"rocprofiler-sdk-tool":[{}]}', "rocprofv3", "--backend torch"),
-        (b'"Kind","Agent_Id","Start_Timestamp","End_Timestamp"\n', "rocprofv3", "--backend torch"),
-        (None, "rocpd", "--backend torch"),
+        (None, "ROCm", "rocprofv3 --runtime-trace"),
         (b"U3w[END]NVIDIA Nsight Systems Stream 2026.1", "raw nsys stream", "QdstrmImporter -i"),
     ],
 )

@@ -1,5 +1,8 @@
+import csv
 import gzip
+import io
 import os
+import re
 from collections import Counter
 from pathlib import Path
 
@@ -7,8 +10,10 @@ import pytest
 
 import builders as b
 import ncu_files
+import other_vendors
 from gpuprof import readers
 from gpuprof.errors import GpuprofError
+from gpuprof.readers import limits
 from support import as_json, error, invoke, spawn, tables
 
 SAMPLES = {
@@ -20,6 +25,10 @@ SAMPLES = {
     "nvprof trace": b.NVPROF_TRACE.encode,
     "legacy": b.LEGACY_CSV.encode,
     "nsys stats": b.NSYS_KERNELS.encode,
+    "xplane": other_vendors.make_xplane,
+    "rocpd": lambda: other_vendors.write_rocpd().read_bytes(),
+    "rocprofv3 JSON": other_vendors.make_rocprof_json,
+    "rocprofv3 CSV": other_vendors.ROCPROF_CSV["kernel_trace"].encode,
     "ncu report": ncu_files.sample_report,
     **{f"ncu {layout}": text.encode for layout, text in ncu_files.LOGS.items()},
 }
@@ -54,7 +63,12 @@ def test_a_file_cut_anywhere_gives_its_whole_records_unless_it_is_a_database(kin
         else:
             assert found <= true
             counts.add(found.total())
-    assert counts >= set(range(1, true.total())) if kind not in ("nvprof", "nsys") else not counts
+    if kind in ("nvprof", "nsys", "rocpd"):
+        assert not counts
+    elif kind in ("xplane", "rocprofv3 JSON"):  # whose records need more than their own bytes
+        assert true.total() in counts
+    else:
+        assert counts >= set(range(1, true.total()))
 
 
 @pytest.mark.parametrize(
@@ -131,3 +145,46 @@ def test_overlapping_reports_in_a_folder_count_once_unless_the_fuller_is_empty()
         saved(b.NSYS_KERNELS.encode(), f"a_cuda_{report}.csv")
     saved(b"", "a_cuda_gpu_trace.csv")
     assert tables(".")["gpu"]["other"]["calls"] == 1
+
+
+NVPROF_EVENTS = """\
+"Device","Kernel","Invocations","Event Name","Min","Max","Avg"
+"Tesla K40c (0)","scale(float*, int)",2,"active_warps",10,30,20
+"""
+SHEETS = {
+    "ncu details": ncu_files.LOGS["details"],
+    "ncu raw": ncu_files.LOGS["raw"],
+    "nvprof trace": b.NVPROF_TRACE,
+    "nvprof events": f"==7== Event result:\n{NVPROF_EVENTS}",
+    "nsys stats": b.NSYS_KERNELS,
+    "rocprofv3": other_vendors.ROCPROF_CSV["kernel_trace"],
+}
+
+
+@pytest.mark.parametrize("delimiter", ",;\t")
+@pytest.mark.parametrize("kind", SHEETS)
+def test_a_csv_reads_alike_with_other_delimiters_headings_and_no_banner(kind, delimiter):
+    header, *rows = csv.reader(line for line in SHEETS[kind].splitlines() if line[:2] != "==")
+    if delimiter == ";":
+        rows = [
+            [
+                re.sub(r"^[\d,.e-]+$", lambda n: n[0].replace(",", "").replace(".", ","), cell)
+                for cell in row
+            ]
+            for row in rows
+        ]
+    text = io.StringIO()
+    rows = [
+        [*row, *[""] * (len(header) - len(row))][::-1]
+        for row in [[h.upper() for h in header], *rows]
+    ]
+    csv.writer(text, delimiter=delimiter).writerows(rows)
+    clean = as_json("summary", b.text_file(SHEETS[kind]))
+    assert clean["tables"]
+    assert as_json("summary", b.text_file(text.getvalue().rstrip("\r\n"))) == clean
+
+
+def test_a_log_after_too_much_output_names_the_limit(monkeypatch):
+    monkeypatch.setattr(limits, "RECORD_BYTES", 2 << 20)
+    path = b.text_file("loss 0.5\n" * 300_000 + b.NVPROF_SUMMARY)
+    assert "first 2 MiB, which is the limit" in error("summary", path)

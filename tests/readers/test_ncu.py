@@ -69,7 +69,7 @@ def test_a_failed_launch_has_no_figures_and_is_counted():
         (b"==PROF== Connected\n==WARNING== No kernels were profiled.\n", "launched none"),
         (b"==PROF== Connected\n==ERROR== Something new\n", "Something new"),
         (b"==PROF== Connected\n==PROF== Report: a.ncu-rep\n", "give the report"),
-        (LOGS["details"].replace("1.50", "1,50").encode(), "decimal commas"),
+        (LOGS["details"].replace("1.50", "1,50").encode(), "points and commas"),
     ],
 )
 def test_each_useless_file_names_its_cause(data, cause):

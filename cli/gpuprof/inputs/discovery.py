@@ -32,7 +32,9 @@ def discover(given: Iterable[Path]) -> tuple[list[Found], list[str]]:
     for path in {os.path.realpath(path): path for path in given}.values():
         for group in search.expand(path):
             for entry in search.drop_copies(group):
-                found.setdefault((os.path.realpath(entry.path), entry.error), entry)
+                leader = _find_leader(entry)
+                key = os.path.realpath(leader.path), entry.error
+                found.setdefault(key, leader if entry.kind else entry)
     notes, named = search.notes, [entry for entry in found.values() if entry.kind is None]
     if 1 < len(named) <= 100:  # as from the shell's own globbing
         typed = [replace(entry, kind=readers.format_of(entry.path)) for entry in named]
@@ -40,6 +42,16 @@ def discover(given: Iterable[Path]) -> tuple[list[Found], list[str]]:
             if copy.path.name.partition(".")[0] == original.path.name.partition(".")[0]:
                 notes.append(f"{copy.name} seems to repeat {original.name}, and both are counted.")
     return list(found.values()), notes
+
+
+def _find_leader(entry: Found) -> Found:
+    """Of files that are one profile, the largest stands for all."""
+    for known in FORMATS.values():
+        siblings = known.list_siblings(entry.path)
+        if siblings and readers.format_of(entry.path) == known.name:
+            path = max([entry.path, *siblings], key=lambda own: (own.stat().st_size, own))
+            return replace(entry, path=path, name=str(Path(entry.name).with_name(path.name)))
+    return entry
 
 
 def files_in(given: Iterable[Path]) -> list[Path]:

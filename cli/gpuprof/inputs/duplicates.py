@@ -60,6 +60,11 @@ def copies_among(files: list[Found]) -> dict[Found, Found]:
         known = FORMATS.get(entry.kind or "")
         sources = {*known.made_from} if known else set()
         sources |= FORMATS.keys() - {TIMELINE.name} if known is TIMELINE else set()
+        sources |= {
+            own.name
+            for own in FORMATS.values()
+            if own.repeated_in and re.search(own.repeated_in, entry.path.name)
+        }
         is_packed = entry.path.suffix in compression.SUFFIXES
         unpacked = by_path.get(entry.path.with_suffix("")) if is_packed else None
         original = unpacked or next((first_of[k] for k in first_of if k in sources), None)

@@ -61,12 +61,6 @@ def format_of(path: Path) -> str | None:
         source = Source(path)
         if is_archive(source):
             return ARCHIVE
-        if (
-            b"rocpd_" in source.head
-            and b"CUPTI_" not in source.head
-            and source.head[:6] == b"SQLite"
-        ):
-            return FOREIGN
         if known := _recognise(source):
             return known.name
         refusal = _refusal(source)

@@ -66,6 +66,12 @@ class Source:
         chunks = itertools.islice(self.text_chunks(), limits.RECORD_BYTES // _CHUNK_BYTES)
         return "".join(chunks).replace("\xa0", " ")
 
+    @property
+    def is_searched_in_part(self) -> bool:
+        """Whether it is text that goes on after its `opening_text`."""
+        later = itertools.islice(self.chunks(), limits.RECORD_BYTES // _CHUNK_BYTES, None)
+        return bool(self.opening_text) and "\0" not in self.head_text and any(later)
+
     @cached_property
     def checksum(self) -> str:
         return cache.checksum(self.path)

@@ -3,16 +3,15 @@
 import re
 import shlex
 
-from gpuprof.readers import snapshot
+from gpuprof.readers import limits, snapshot
 from gpuprof.readers.logs import nsys_stats, nvprof
 from gpuprof.readers.source import BadProfileError, ForeignFormatError, NotAProfileError, Source
 from gpuprof.system import nsys
 from gpuprof.system.tools import find_tool
 
-_GIVE_A_PROFILE = "Give a file from nvprof, nsys, torch.profiler or Paddle, or a Chrome trace."
-FOR_AMD = (
-    "For an AMD GPU, capture with `gpuprof run --backend torch`, or give the JSON of "
-    "torch.profiler or of `rocprof --hip-trace`."
+_GIVE_A_PROFILE = (
+    "Give a file from nsys, nvprof, ncu, rocprofv3, PyTorch, JAX, TensorFlow or Paddle, or a "
+    "Chrome trace."
 )
 
 # Patterns for a file's first bytes.
@@ -23,15 +22,6 @@ _FOREIGN = {
     rb"\x00\x04\x00\x00": "is in the binary format that nvprof wrote before it used SQLite. Print "
     "it with the nvprof that recorded it (`nvprof -i FILE --print-gpu-trace --csv --log-file "
     "LOG`) and give gpuprof the log, or profile again.",
-    rb'\s*\{\s*"rocprofiler-sdk-tool"|\W{0,4}Kind\W[^\n]*Start_Timestamp\W+End_Timestamp': (
-        f"is from rocprofv3, which gpuprof does not read. {FOR_AMD}"
-    ),
-    # The first plane's length, its id and its name.
-    rb"\n.{1,5}?(\x08.{1,10}?)?\x12.(/host:|/device:|Task Environment)": (
-        "is an XPlane profile from JAX or TensorFlow, which gpuprof does not read. Give the "
-        ".trace.json.gz that JAX writes beside it, or run the program under `gpuprof run "
-        "--backend nsys`."
-    ),
 }
 _PERFETTO = (
     "is a Perfetto protobuf trace, which gpuprof does not read. Perfetto's `traceconv json FILE "
@@ -79,6 +69,12 @@ def _explain_text(source: Source, text: str) -> str:
         return (
             'is JSON with no "traceEvents" list: not a profile, or one cut short before its first '
             "event. Give the trace that the profiler exported."
+        )
+    if source.is_searched_in_part:
+        return (
+            f"has no profiler's table in its first {limits.RECORD_BYTES >> 20} MiB, which is the "
+            "limit for a job's "
+            "output before one. Cut that output off, as with `tail -n +LINE`."
         )
     return f"is not a profile that gpuprof knows. {_GIVE_A_PROFILE}"
 

@@ -11,7 +11,7 @@ _DATA_LOADING = re.compile(
 )
 WAIT_RANGE = r"(?i)WaitForGPU|block_?(host_?)?until_?(ready|done)"
 COLLECTIVE = r"^(gloo|nccl|mpi|ucc):"
-LIBRARY_RANGE = r"(?i)^(gloo:|nccl|mpi:|ucc:|cublas|cudnn|FSDP::)"
+LIBRARY_RANGE = r"(?i)^(gloo:|nccl|mpi:|ucc:|cublas|cudnn|FSDP::|XLA:)"
 GRADIENT_FUNCTION = r"^autograd::engine::evaluate_function: "
 BACKWARD = rf"{GRADIENT_FUNCTION}|^[\w:]*Backward\d*$"
 FORWARD_ONLY = (

@@ -1,5 +1,6 @@
 """The lines of a log, without what launchers and terminals add to them."""
 
+import itertools
 import re
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -10,7 +11,7 @@ from gpuprof.system.text import RANK_PREFIX
 
 _NEWLINE = re.compile(r"\r*\n|\r")
 _COLOUR = re.compile(r"\x1b\[[\d;]*[mK]")
-_SHORTEST = 4
+_SHORTEST, _MOST_LOOKS = 4, 100
 
 
 class Line(NamedTuple):
@@ -35,6 +36,18 @@ def read(source: Source) -> Iterator[Line]:
                 "writes. Check that it is the right file.",
             )
     yield from _cleaned([rest], is_unended=True)
+
+
+def find_lines(text: str, sign: re.Pattern[str]) -> Iterator[str]:
+    """The first few that hold a sign of being a header."""
+    for found in itertools.islice(sign.finditer(text), _MOST_LOOKS):
+        before = (
+            text[max(found.start() - limits.MIB, 0) : found.start()]
+            .replace("\r", "\n")
+            .rpartition("\n")[2]
+        )
+        after = _NEWLINE.split(text[found.start() : found.start() + limits.MIB], maxsplit=1)[0]
+        yield from (line.text for line in _cleaned([before + after], is_unended=False))
 
 
 def _cleaned(lines: list[str], *, is_unended: bool) -> Iterator[Line]:

@@ -46,7 +46,10 @@ _PAGING_NAMES = {
 def recognises(source: Source) -> bool:
     text = source.opening_text
     has_results = any(sign in text for sign in _SIGNS) and _RESULTS.search(text)
-    return bool(has_results or _TRACE_HEADER.search(text))
+    headers = lines.find_lines(source.head_text, nvprof_sections.MAY_BE_HEADER)
+    return bool(
+        has_results or _TRACE_HEADER.search(text) or any(map(nvprof_sections.open_sheet, headers))
+    )
 
 
 def explain_banners(source: Source) -> str:
@@ -278,11 +281,11 @@ class _Rows:
 
     def _launch_counters(self, row: Row) -> Entries:
         kernel = _TRAILING_ID.sub("", row["Kernel"])
-        headings = self._sheet.headings
+        places = ("", "Device", "Context", "Stream", "Kernel", "Correlation_ID")
         return [
             ("counters", counter(kernel, heading, *self._reading(row, heading)))
-            for heading in headings[headings.index("Kernel") + 1 :]
-            if heading != "Correlation_ID" and self._sheet.has(row, heading)
+            for heading in self._sheet.headings
+            if heading not in places and self._sheet.has(row, heading)
         ]
 
     def _reading(self, row: Row, heading: str) -> tuple[float, str]:

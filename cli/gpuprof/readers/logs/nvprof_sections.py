@@ -28,6 +28,13 @@ _HEADERS = (
     {"Count", "Total Size", "Total Time"},
     {"Device", "Context", "Stream", "Kernel"},
 )
+MAY_BE_HEADER = re.compile(r"(?i)\b(calls|duration|invocations|count|context)\b")
+_HEADINGS = {
+    *("Type", "Registers Per Thread", "Static SMem", "Dynamic SMem", "Size", "Throughput"),
+    *("SrcMemType", "DstMemType", "Correlation_ID", "Unified Memory", "Virtual Address"),
+    *("Event Name", "Metric Name", "Metric Description"),
+    *(f"{what} {axis}" for what in ("Grid", "Block") for axis in "XYZ"),
+}.union(*_HEADERS)
 _WORD, _LEVEL, _SHAPE = r"\S++", r"\S++(?: \(\d+\))?+", r"\([\d ]+\)|-"
 # How a cell looks in aligned text, where a single space may be all that separates two.
 _TEXT_CELLS = {
@@ -116,10 +123,15 @@ class _Scanner:
         self._per_range, self._table = title.startswith("NVTX"), None
 
 
+def open_sheet(line: str) -> Sheet | None:
+    """If this is the header of a table with a delimiter."""
+    return sheet_headed(line, _is_header, _HEADINGS)
+
+
 def _header(line: str) -> Sheet | None:
-    if not any(word in line for word in ("Calls", "Duration", "Invocations", "Count", "Context")):
+    if not MAY_BE_HEADER.search(line):
         return None
-    if sheet := sheet_headed(line, _is_header):
+    if sheet := open_sheet(line):
         return sheet
     headings = _TEXT_HEADING.findall(line[:100_000])
     return Sheet(headings) if _is_header(headings) and len(headings) < 1000 else None

@@ -48,6 +48,7 @@ class Sheet:
     lost: int = 0
     is_cut: bool = False
     decimal_mark: str = "."
+    groups_thousands: bool = False  # as its profiler writes it, so that 1,234 alone is no riddle
     rounded: Row = field(default_factory=dict)  # by heading, a time that has lost digits
 
     def add(self, cells: list[str]) -> None:
@@ -80,6 +81,8 @@ class Sheet:
         return row.get(heading, "") not in ("", "-", "None", "NA", "N/A", "NULL")
 
     def integer(self, row: Row, heading: str) -> int | None:
+        if (cell := row.get(heading, "")).isdecimal() and len(cell) < 19:  # as most are
+            return int(cell)
         return bounded(self.quantity(row, heading)[0]) if self.has(row, heading) else None
 
     def exact_ns(self, row: Row, heading: str) -> Decimal:
@@ -104,7 +107,8 @@ class Sheet:
         doubtful = ""
         for row in self.rows:
             for heading, cell in row.items():
-                match = None if heading in text else _QUANTITY.fullmatch(_GROUPING.sub("", cell))
+                is_plain = heading in text or cell.isdecimal()
+                match = None if is_plain else _QUANTITY.fullmatch(_GROUPING.sub("", cell))
                 if not match or match[1].isdecimal():
                     continue
                 fitting = [mark for mark, pattern in _FITS.items() if pattern.fullmatch(match[1])]
@@ -116,7 +120,7 @@ class Sheet:
         if len(proof) > 1:
             mixed = " and ".join(proof.values())
             raise BadProfileError(source, f"mixes decimal points and commas ({mixed}). {fix}")
-        if doubtful and not proof:
+        if doubtful and not proof and not (self.groups_thousands and self.delimiter == ","):
             raise BadProfileError(source, f"has numbers that read two ways ({doubtful}). {fix}")
         return next(iter(proof), "," if self.delimiter == ";" else ".")
 
@@ -144,15 +148,26 @@ def cells(line: str, delimiter: str) -> list[str]:
     return [cell.strip() for cell in found]
 
 
-def sheet_headed(line: str, is_header: Callable[[list[str]], bool]) -> Sheet | None:
-    """An empty sheet, if `line` is a header with any of the usual delimiters."""
+def sheet_headed(
+    line: str, is_header: Callable[[list[str]], bool], spellings: Iterable[str] = ()
+) -> Sheet | None:
+    """An empty sheet, if `line` is a header with any of the usual delimiters.
+
+    Headings that are among the `spellings`, in whatever case, are spelt that way.
+    """
+    known = {_simplify(heading): heading for heading in spellings}
     for delimiter in _DELIMITERS:
         if delimiter in line:
             headings = next(csv.reader([line.replace("\0", "")], delimiter=delimiter))
             headings = [heading.strip().strip('"') for heading in headings]
+            headings = [known.get(_simplify(heading), heading) for heading in headings]
             if is_header(headings):
                 return Sheet(headings, delimiter)
     return None
+
+
+def _simplify(heading: str) -> str:
+    return heading.lower().replace("_", " ")
 
 
 def remark(line: str) -> str:

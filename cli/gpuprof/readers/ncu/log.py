@@ -1,11 +1,11 @@
 """What ncu prints: as text or CSV, the details or the raw page, each launch or their means."""
 
-import csv
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from gpuprof.readers.logs import lines
+from gpuprof.readers.logs.sheet import Row, Sheet, cells, sheet_headed
 from gpuprof.readers.ncu import labels
 from gpuprof.readers.ncu.records import Advice, Record, parse_capability, parse_size
 from gpuprof.readers.ncu.traces import build_trace
@@ -14,7 +14,21 @@ from gpuprof.system import ncu
 from gpuprof.trace.model import Notice, Part, Trace
 from gpuprof.wording import counted
 
-_HEADER = re.compile(r'"?(ID"?,"?)?Process ID"?,"?Process Name"?,')
+_MAY_BE_HEADER = re.compile(r"(?i)process[ _]id")
+_LAUNCH_HEADINGS = ("ID", "Process ID", "Kernel Name", "Grid Size", "Block Size")
+_TEXT_HEADINGS = (
+    *(*_LAUNCH_HEADINGS, "Process Name", "Host Name", "CC", "Section Name", "Metric Name"),
+    *("Metric Unit", "Rule Name", "Rule Type", "Rule Description", "Estimated Speedup Type"),
+)
+_STATISTICS = ("Minimum", "Maximum", "Average")
+_HEADINGS = (
+    *_TEXT_HEADINGS,
+    *_STATISTICS,
+    "Device",
+    "Invocations",
+    "Metric Value",
+    "Estimated Speedup",
+)
 _SIZE = r"\(\d+, \d+, \d+\)"
 # Before 2022.4, the time stood where the grid and the block do.
 _LAUNCH = re.compile(
@@ -22,32 +36,38 @@ _LAUNCH = re.compile(
     r"(?P<place>, (?:Context [^,]+, Stream [^,]+|Device \d+)(?:, \w+ [\d.]+)*)$"
 )
 _SIGNS = re.compile(
-    rf"==PROF== |{_HEADER.pattern}|, Context \d+, Stream \d+|, CC [\d.]+, Invocations \d"
+    r"==PROF== |, Context \d+, Stream \d+|, CC [\d.]+, Invocations \d"
     r"|==(ERROR|WARNING)== (ERR_NVGPU|No kernels were|Nsight Compute|.*\bdriver)"
 )
+_SWAPPED_MARKS = str.maketrans(",.", ".,")
 _RULE = re.compile(r"(INF|WRN|OPT|ERR) {3}")
 _ESTIMATE = re.compile(r"Est\. Speedup: ([\d.]+)%")
-_STATISTICS = ("Minimum", "Maximum", "Average")
 
 
 def recognises(source: Source) -> bool:
     text = source.opening_text
-    marks = ("==PROF==", "==ERROR==", "==WARNING==", "Process ID", ", Context ", ", Invocations ")
-    return any(mark in text for mark in marks) and bool(_SIGNS.search(text))
+    marks = ("==PROF==", "==ERROR==", "==WARNING==", ", Context ", ", Invocations ")
+    if any(mark in text for mark in marks) and _SIGNS.search(text):
+        return True
+    return any(map(_open_sheet, lines.find_lines(text, _MAY_BE_HEADER)))
+
+
+def _open_sheet(line: str) -> Sheet | None:
+    return sheet_headed(line, {"Process ID", "Process Name", "Kernel Name"}.issubset, _HEADINGS)
 
 
 def read(source: Source, parts: Part) -> Trace:
-    log = _Log()
+    log = _Log(source)
     try:
         for line in lines.read(source):
             log.add(line)
+        records = list(log.finish())
     except labels.CommaError as error:
         raise BadProfileError(
             source,
             f"has decimal commas ({error}), so its numbers can be read two ways. Give the report "
             "itself, or print it again with LC_ALL=C.",
         ) from error
-    records = list(log.finish())
     if not records:
         cause = ncu.explain_failure("\n".join(log.complaints)) or (
             f"It says: {log.complaints[0][:200]}"
@@ -66,7 +86,8 @@ def read(source: Source, parts: Part) -> Trace:
 
 
 class _Log:
-    def __init__(self) -> None:
+    def __init__(self, source: Source) -> None:
+        self._source = source
         self.complaints: list[str] = []
         self.faults: Counter[str] = Counter()
         self._pages: dict[str, _Text | _Sheet] = {}  # the latest of each rank
@@ -77,22 +98,23 @@ class _Log:
         if text.startswith("=="):
             if re.match("==(ERROR|WARNING)==", text):
                 self.complaints.append(text)
-        elif _HEADER.match(text):
-            self._open(line.rank, _Sheet(_split_cells(text), self.faults))
-        elif line.is_unended and page and not text.endswith(('"', '",', "-", ".")):
-            self.faults["rows"] += 1  # its last number may have lost digits
+        elif _MAY_BE_HEADER.search(text) and (sheet := _open_sheet(line.text)):
+            self._open(line.rank, _Sheet(sheet, self._source, self.faults))
         elif isinstance(page, _Sheet):
-            page.add(text)
+            page.add(line)
+        elif line.is_unended and page and not text.endswith(("-", ".")):
+            self.faults["rows"] += 1  # its last number may have lost digits
         else:
-            (page or self._open(line.rank, _Text())).add(line.text)
+            if page is None:
+                self._open(line.rank, page := _Text())
+            page.add(line.text)
 
     def finish(self) -> Iterator[Record]:
         return (record for page in self._all for record in page.records if record.name)
 
-    def _open(self, rank: str, page: "_Text | _Sheet") -> "_Text | _Sheet":
+    def _open(self, rank: str, page: "_Text | _Sheet") -> None:
         self._pages[rank] = page
         self._all.append(page)
-        return page
 
 
 class _Text:
@@ -143,49 +165,76 @@ class _Text:
 class _Sheet:
     """The details page has a row for each metric or rule, and the raw page one for each launch."""
 
-    def __init__(self, header: list[str], faults: Counter[str]) -> None:
-        self._header, self._faults = header, faults
-        self._units: dict[str, str] = {}
-        self._launches: dict[tuple[str | None, ...], Record] = {}
+    def __init__(self, sheet: Sheet, source: Source, faults: Counter[str]) -> None:
+        self._sheet, self._source, self._faults = sheet, source, faults
+        sheet.groups_thousands = True
+        sheet.headings = [
+            h.lower() if "__" in h and (h.isupper() or h.istitle()) else h for h in sheet.headings
+        ]
+        self._is_raw = "Metric Name" not in sheet.headings
+        self._values = _STATISTICS if "Average" in sheet.headings else ("Metric Value",)
+        self._metrics = [name for name in sheet.headings if "_" in name and " " not in name]
+        # ncu ends a metric's row before the columns of rules.
+        needed = [
+            n for n, h in enumerate(sheet.headings) if h and not h.startswith(("Rule", "Estimated"))
+        ]
+        self._width = needed[-1] + 1
 
     @property
     def records(self) -> list[Record]:
-        return list(self._launches.values())
+        launches: dict[tuple[str | None, ...], Record] = {}
+        for row in self._sheet.records(self._source, dict, (*_TEXT_HEADINGS, "Context", "Stream")):
+            key = tuple(map(row.get, _LAUNCH_HEADINGS))
+            if key not in launches:
+                facts = row | {"CC": row.get("CC", "").replace(",", ".")}
+                launches[key] = _make_record(row["Kernel Name"], facts)
+            self._note_row(launches[key], row)
+        return list(launches.values())
 
-    def add(self, text: str) -> None:
-        if not re.match(r'"?\d*"?,', text):
-            return
-        cells = _split_cells(text)
-        row = dict(zip(self._header, cells, strict=False))
-        is_raw = "Metric Name" not in self._header
-        if is_raw and not row.get("Process ID"):
-            self._units = row if len(row) == len(self._header) else self._units
-            return
-        last = self._header[-1] if is_raw else "Average" if "Average" in row else "Metric Value"
-        if last not in row or len(cells) > len(self._header) + 1 or text.count('"') % 2:
-            self._faults["rows"] += text.startswith('"')
-            return
-        key = tuple(map(row.get, ("ID", "Process ID", "Kernel Name", "Grid Size", "Block Size")))
-        if key not in self._launches:
-            self._launches[key] = _make_record(row.get("Kernel Name", ""), row)
-        record = self._launches[key]
-        if is_raw:
-            for metric in (name for name in row if "_" in name and " " not in name):
-                _note(record, metric, self._units.get(metric, ""), [row[metric]])
-        elif row.get("Metric Name"):
-            values = [row.get(name, "") for name in (_STATISTICS if last == "Average" else [last])]
-            _note(record, row["Metric Name"], row.get("Metric Unit", ""), values)
+    def add(self, line: lines.Line) -> None:
+        sheet = self._sheet
+        try:
+            found = cells(line.text, sheet.delimiter)
+        except ValueError:
+            found = []
+        row = dict(zip(sheet.headings, found, strict=False))
+        # Unless it is the last of all, a value that the file stops at may have lost digits.
+        may_be_cut = (
+            line.is_unended
+            and len(found) == self._width < len(sheet.headings)
+            and line.text[-1] != '"'
+        )
+        is_whole = (
+            len(found) >= self._width and not may_be_cut and not any(found[len(sheet.headings) :])
+        )
+        if is_whole and row["Process ID"][:1].isdecimal():
+            sheet.rows.append(row)
+        elif is_whole and self._is_raw and not row["Process ID"]:
+            sheet.units = row
+        else:  # the program's own output, unless it looks like a row
+            is_like_row = (
+                re.match(r'"\d*"?($|[,;\t])', line.text)
+                or line.text.count(sheet.delimiter) > self._width // 2
+            )
+            self._faults["rows"] += bool(is_like_row)
+
+    def _note_row(self, record: Record, row: Row) -> None:
+        def number(heading: str) -> str:
+            cell = row.get(heading, "")
+            is_swapped = self._sheet.decimal_mark == "," and cell[:1] in "-0123456789"
+            return cell.translate(_SWAPPED_MARKS) if is_swapped else cell
+
+        if self._is_raw:
+            for metric in self._metrics:
+                _note(record, metric, self._sheet.units.get(metric, ""), [number(metric)])
+        elif row["Metric Name"]:
+            _note(
+                record, row["Metric Name"], row.get("Metric Unit", ""), [*map(number, self._values)]
+            )
         elif row.get("Rule Type") in ("WRN", "OPT"):
             is_whole = row.get("Estimated Speedup Type") == "global"
-            percent = labels.parse_number(row.get("Estimated Speedup", "")) if is_whole else None
+            percent = labels.parse_number(number("Estimated Speedup")) if is_whole else None
             record.advice.append(Advice(row.get("Rule Description", ""), percent))
-
-
-def _split_cells(text: str) -> list[str]:
-    try:
-        return next(csv.reader([text]))
-    except csv.Error:
-        return []
 
 
 def _make_record(name: str, facts: dict[str, str]) -> Record:

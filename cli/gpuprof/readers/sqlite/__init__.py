@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from gpuprof.readers.source import BadProfileError, ForeignFormatError, Source
+from gpuprof.readers.source import BadProfileError, Source
 from gpuprof.readers.sqlite import nsys, nvprof
 from gpuprof.readers.sqlite.database import MAGIC, open_database
 from gpuprof.trace.model import Part, Trace
@@ -24,12 +24,6 @@ def read_file(path: Path, source: Source, parts: Part) -> Trace:
             return nsys.read(database, parts, source)
         if nvprof.recognises(database):
             return nvprof.read(database, parts, source)
-        if any(table.startswith("rocpd_") for table in database.tables):
-            from gpuprof.readers.unknown import FOR_AMD
-
-            raise ForeignFormatError(
-                source, f"is a rocpd database from ROCm, which gpuprof does not read. {FOR_AMD}"
-            )
         if "profIndex" in database.tables:
             raise BadProfileError(
                 source,

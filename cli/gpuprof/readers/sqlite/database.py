@@ -187,8 +187,10 @@ def _shares(last: int) -> list[str]:
 class Strings:
     """A table of strings that other tables refer to by id."""
 
-    def __init__(self, database: Database, table: str, id_column: str) -> None:
-        rows = database.frame(table, {"id": id_column}, {"value": "value"})
+    def __init__(
+        self, database: Database, table: str, id_column: str, column: str = "value"
+    ) -> None:
+        rows = database.frame(table, {"id": id_column}, {"value": column})
         self._table = rows.drop_nulls().unique("id")
 
     def names(self, ids: pl.Series, rename: Callable[[str], str] = str) -> pl.Series:
