@@ -28,7 +28,12 @@ OTHERS = [f"t{n}" for n in range(48)]
         (record(scale=math.nan), 0, "different"),
         (record(SAMPLES[:24] * 2), 0, "different"),
         (record(SAMPLES[::-1]), 0, "equivalent"),
-        (record(OTHERS, [["flipped", label] for _, label in LABELS]), 0, "equivalent"),
+        (record(OTHERS, [[f"flipped {image}", label] for image, label in LABELS]), 0, "equivalent"),
+        (
+            record(OTHERS, [[f"flipped{n // 4}", own[1]] for n, own in enumerate(LABELS)]),
+            0,
+            "different",
+        ),
         (record(SAMPLES[::2] + OTHERS[:24], LABELS[::-1]), 0, "different"),
     ],
 )

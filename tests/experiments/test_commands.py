@@ -119,3 +119,10 @@ def test_run_profiles_with_a_fix_applied():
     spawn("run", "--backend", "torch", "--stop-after", "--fix", "workers", "--", *job(0.001))
     (journal,) = json.loads(Path("train.run.json").read_text())["journals"]
     assert journal["settings"]["loader"]["workers"] == 4
+
+
+def test_an_evaluation_before_the_optimizer_is_made_is_not_the_step():
+    evaluation = "for _ in range(60):\n    time.sleep(0.005), model(torch.ones(2, 8))\n"
+    command = script(HEAD + evaluation + JOB.format(kind="Dataset"))
+    (timed,) = as_json("bench", shlex.join([*command, "0.04"]), "--runs", 1, "--yes")["commands"]
+    assert timed["step_ns"] >= 80e6

@@ -26,6 +26,22 @@ EDITS = [
     ),
     (WORKERS, "\ufeffDataLoader(d)#\n", "\ufeffDataLoader(d, num_workers=8)#\n"),
     (WORKERS, OPTION.format(0), OPTION.format(8)),
+    (
+        WORKERS,
+        OPTION.format(0) + "test(a.workers)",
+        OPTION.format(0).replace("a.workers", "8") + "test(a.workers)",
+    ),
+    (
+        WORKERS,
+        "DeviceDataLoader(DataLoader(d))#\n",
+        "DeviceDataLoader(DataLoader(d, num_workers=8))#\n",
+    ),
+    (WORKERS, "OneLoader(TwoLoader(d))#\n", None),
+    (patch.set_arguments(places.UPLOAD, non_blocking=True), "m(x.to(gpu)).to(host)#\n", None),
+    (patch.set_arguments(places.UPLOAD, non_blocking=True), "x.to(gpu), y.to(host)#\n", None),
+    (patch.call_on_model("compile()"), "t = MyTrainer(Net())#\n", None),
+    (patch.call_on_model("compile()"), "nets = [Net() for _ in range(2)]#\n", None),
+    (patch.wrap_model_call("torch.no_grad()"), "import torch\ndef f():\n    yield m(x)#\n", None),
     (WORKERS, "build_it(d)#\n", None),
     (WORKERS, "DataLoader(d, **options)#\n", None),
     (
@@ -82,8 +98,9 @@ def test_edit(change, before, after):
         assert Path("my job.py").read_bytes() == after.encode()
 
 
-def test_a_default_is_not_edited_where_the_command_overrides_it():
-    assert not begin(OPTION.format(0), ["python", "my job.py", "-j", "0"]).add(WORKERS)
+@pytest.mark.parametrize("given", ["-j 0", "-j0", "--workers=0"])
+def test_a_default_is_not_edited_where_the_command_overrides_it(given):
+    assert not begin(OPTION.format(0), ["python", "my job.py", *given.split()]).add(WORKERS)
 
 
 def test_one_id_joins_a_fixs_parts():

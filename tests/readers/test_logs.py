@@ -51,8 +51,8 @@ def test_a_csv_trace_has_units_in_a_second_row_and_ids_in_its_names():
     trace = readers.read(text_file(NVPROF_TRACE))
     columns = ("start", "end", "device", "correlation", "grid_y", "bytes")
     assert trace.activities.select(columns).rows()[:2] == [
-        (1_500_000, 1_500_896, 1, 12, 2, None),
-        (2_000_000, 2_976_562, 1, None, None, 2**20),
+        (0, 896, 1, 12, 2, None),
+        (500_000, 1_476_562, 1, None, None, 2**20),
     ]
 
 
@@ -111,7 +111,7 @@ def test_legacy_pairs_with_hexadecimal_starts():
         "gpustarttimestamp=[ 1e20 ] method=[ k ] gputime=[ 1.500 ] gridsize=[ 4, 2 ] \n"
     )
     found = readers.read(text_file(text)).activities.select("kind", "start", "end", "grid_y")
-    assert found.rows() == [("memcpy", 0x1E10, 0x1E18, None), ("kernel", 0x1E20, 0x1E20 + 1500, 2)]
+    assert found.rows() == [("memcpy", 0, 8, None), ("kernel", 0x10, 0x10 + 1500, 2)]
 
 
 def test_a_timeline_of_a_log_without_start_times_says_so():

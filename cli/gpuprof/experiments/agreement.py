@@ -81,10 +81,19 @@ def _compare_batches(before: Results, after: Results, unsteadiness: float) -> Ve
             f"It repeats samples: {len(set(new))} distinct ones among the first {count}, where "
             f"there were {len(set(old))}. Each worker needs its own part of the dataset.",
         )
+    # An index, or a random change, makes each sample distinct while a part of it repeats.
+    batches = min(len(before.parts), len(after.parts))
+    columns = (zip(*own.parts[:batches], strict=False) for own in (before, after))
+    pairs = list(zip(*columns, strict=False))
+    if any(len(set(was)) == batches and len(set(now)) < 0.7 * batches for was, now in pairs):
+        return Verdict(
+            "different",
+            "It repeats samples: a part of each batch recurs. Each worker needs its own part of "
+            "the dataset.",
+        )
     if set(old[: count // 2]) <= set(after.samples):
         return Verdict("equivalent", "It loads the same samples in another order.")
     # Labels, say, show which samples they are. A part that never changes shows nothing.
-    pairs = zip(zip(*before.parts, strict=False), zip(*after.parts, strict=False), strict=False)
     if any(len(set(was)) > 1 and all(map(str.__eq__, was, now)) for was, now in pairs):
         return Verdict("equivalent", "It loads the same samples, with other random changes.")
     if unsteadiness > _TOO_UNSTEADY:

@@ -25,6 +25,11 @@ _TRACKERS = {
     "DISABLE_MLFLOW_INTEGRATION": "TRUE",
     "HF_HUB_DISABLE_TELEMETRY": "1",
 }
+# These homes are often a whole scratch disk, with checkpoints beside the caches.
+_CACHES_INSIDE = {
+    "TORCH_HOME": ["hub", "kernels"],
+    "HF_HOME": ["hub", "datasets", "modules", "xet"],
+}
 
 
 def _list_caches() -> dict[str, str]:
@@ -109,7 +114,12 @@ class Isolation:
 
     def _list_direct(self) -> list[str]:
         """The folders in which anything may write."""
-        caches = [path for path in _list_caches().values() if self._is_usable(path)]
+        caches = [
+            Path(path, part)
+            for name, path in _list_caches().items()
+            for part in _CACHES_INSIDE.get(name, [""])
+            if self._is_usable(f"{path}/{part}")
+        ]
         own = [str(self.folder), *[str(Path.cwd())] * self.has_overlay]
         return ["/proc", "/dev", *(os.path.realpath(path) for path in (*own, *caches))]
 

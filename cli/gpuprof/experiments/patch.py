@@ -2,6 +2,7 @@
 
 import ast
 import os
+import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -81,17 +82,18 @@ class Patch:
         raise NoSafeEditError
 
     def set_argument(self, file: SourceFile, call: ast.Call, name: str, value: str) -> None:
-        """A value from argparse is changed in its default, unless the command gives it."""
+        """A value from argparse is changed in its default, if nothing else can use it."""
         given = next((keyword.value for keyword in call.keywords if keyword.arg == name), None)
-        wanted = given.attr if isinstance(given, ast.Attribute) else None
+        wanted = given.attr if isinstance(given, ast.Attribute) else ""
         for option in file.find_calls("add_argument"):
             flags = [str(flag.value) for flag in option.args if isinstance(flag, ast.Constant)]
             if wanted not in [flag.lstrip("-").replace("-", "_") for flag in flags]:
                 continue
-            if any(word.partition("=")[0] in flags for word in self._command):
+            starts = tuple(flag if len(flag) == 2 else f"{flag}=" for flag in flags)
+            if any(word in flags or word.startswith(starts) for word in self._command):
                 raise NoSafeEditError
-            # A batch's size is often used for more than loading.
-            if name != "batch_size" and any(k.arg == "default" for k in option.keywords):
+            keywords = {keyword.arg for keyword in option.keywords}
+            if "default" in keywords and "action" not in keywords and file.has_one_use(wanted):
                 file.set_argument(option, "default", value)
                 return
         file.set_argument(call, name, value)
@@ -129,9 +131,16 @@ def set_arguments(kind: str, **values: object) -> Change:
     texts = {name: repr(value).replace("'", '"') for name, value in values.items()}
 
     def edit(patch: Patch) -> None:
-        for file, call in patch.find_calls(kind, callee):
-            if kind == places.UPLOAD and "cpu" in file.quote(call).rpartition("(")[2]:
-                continue
+        calls = patch.find_calls(kind, callee)
+        if kind == places.UPLOAD:
+            calls = [own for own in calls if "cpu" not in own[0].quote(own[1]).rpartition("(")[2]]
+            # Which of two destinations is the host is unknown, and a copy there needs its wait.
+            targets = {
+                (file, call.lineno, *map(ast.unparse, call.args[:1])) for file, call in calls
+            }
+            if len(targets) > len({own[:2] for own in targets}):
+                raise NoSafeEditError
+        for file, call in calls:
             # Such a dictionary may hold the argument already. That of `generate` is its inputs.
             if kind != places.GENERATE and any(not keyword.arg for keyword in call.keywords):
                 raise NoSafeEditError
@@ -181,11 +190,25 @@ def call_on_model(method: str) -> Change:
                 made.targets[0], ast.Name | ast.Attribute
             ):
                 raise NoSafeEditError
+            if not _is_model_itself(made.value):
+                raise NoSafeEditError
             if "torch." in method:
                 file.require_import("torch")
             file.insert(made, f"{file.quote(made.targets[0])}.{method}", is_after=True)
 
     return Change(f"call `model.{method}` once it is made", edit)
+
+
+def _is_model_itself(value: ast.expr) -> bool:
+    """Unlike a list of models, or a trainer that is given one."""
+    calls = [ast.unparse(own.func) for own in ast.walk(value) if isinstance(own, ast.Call)]
+    classes = [
+        name
+        for name in calls
+        if re.search(r"(^|\.)[A-Z]\w*$", name) and not name.endswith("Config")
+    ]
+    holds_modules = not classes[1:] or re.search("Sequential|DDP|Parallel|nn\\.", classes[0])
+    return isinstance(value, ast.Call) and bool(holds_modules)
 
 
 def insert_before_loop(line: str) -> Change:

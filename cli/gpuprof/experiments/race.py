@@ -35,11 +35,13 @@ class Entrant:
     @property
     def warnings(self) -> list[str]:
         least, most = (pick(run.steps.mean for run in self.runs) for pick in (min, max))
+        said = [text for trial in self.trials[:1] for text in trial.processes[0].warnings]
         if most < _UNSTEADY * least:
-            return []
+            return said
         return [
+            *said,
             f"The same command took from {units.duration(least)} to {units.duration(most)} a step "
-            "in different runs, so these figures are rough. Is the machine busy?"
+            "in different runs, so these figures are rough. Is the machine busy?",
         ]
 
     def run_once(self, lab: Lab) -> None:

@@ -11,6 +11,7 @@ from pathlib import Path
 
 _LINE = re.compile(r"[^\n]*\n|[^\n]+")
 _LOOPS, _SCOPES = (ast.For, ast.While), (ast.FunctionDef, ast.AsyncFunctionDef, ast.Module)
+_WELL_KNOWN = re.compile(r"(\bDataLoader|TrainingArguments)$")
 Node = ast.expr | ast.stmt | ast.keyword
 
 
@@ -39,7 +40,7 @@ class SourceFile:
         self.edits: list[tuple[int, int, str]] = []
 
     def find_calls(self, callee: str, line: int | None = None) -> list[ast.Call]:
-        """Those whose function, as written, ends in this pattern. Of nested ones, the innermost."""
+        """Those whose function, as written, ends in this pattern."""
         calls = [
             node
             for node in ast.walk(self.tree)
@@ -48,7 +49,23 @@ class SourceFile:
             and re.search(rf"(^|\.)({callee})$", ast.unparse(node.func))
         ]
         starting = [call for call in calls if line in (call.lineno, call.func.end_lineno)]
-        return starting or calls
+        calls = starting or calls
+        if line and any(outer in calls for call in calls for outer in self._list_ancestors(call)):
+            # Of nested ones, only its name can tell which the trial saw.
+            calls = [call for call in calls if _WELL_KNOWN.search(ast.unparse(call.func))]
+            if len(calls) != 1:
+                raise NoSafeEditError
+        return calls
+
+    def has_one_use(self, attribute: str) -> bool:
+        """A module of the same project may have more."""
+        nodes = list(ast.walk(self.tree))
+        modules = [a.name for node in nodes if isinstance(node, ast.Import) for a in node.names]
+        modules += [node.module or "" for node in nodes if isinstance(node, ast.ImportFrom)]
+        names = {module.partition(".")[0] + ending for module in modules for ending in ("", ".py")}
+        folders = {self.path.parent, Path.cwd()}
+        is_alone = not any((folder / name).exists() for folder in folders for name in names)
+        return is_alone and sum(getattr(node, "attr", None) == attribute for node in nodes) == 1
 
     def find_statement(self, line: int) -> ast.stmt:
         holders = [n for n in ast.walk(self.tree) if isinstance(n, ast.stmt) and _holds(n, line)]
@@ -116,7 +133,10 @@ class SourceFile:
         self.edits.append((at, at, f"{opening}{self._indent(statement)}{text}{self._newline}"))
 
     def wrap(self, statement: ast.stmt, context: str) -> None:
-        if hasattr(statement, "body") or self._has_long_string(statement):
+        yields = any(
+            isinstance(n, ast.Yield | ast.YieldFrom | ast.Await) for n in ast.walk(statement)
+        )
+        if hasattr(statement, "body") or yields or self._has_long_string(statement):
             raise NoSafeEditError
         self.insert(statement, f"with {context}:", is_after=False)
         step = "\t" if "\t" in self._indent(statement) else "    "

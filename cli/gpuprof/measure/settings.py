@@ -125,9 +125,14 @@ def _do_launches_block(index: Index) -> bool:
 
 
 def _frees_at_each_step(index: Index) -> bool:
-    """torch gives memory back outside an operator only when it is told to."""
+    """torch gives memory back outside an operator only when it is told to. Where operators free
+    much too, a library does it, as MIOpen's search for algorithms does."""
     calls, steps = index.calls, index.steady_steps
     frees = calls[calls.matches("^(cuda|hip)Free$")]
-    frees = frees[~frees.start_inside(index.spans("op"))]
+    is_outside, python = ~frees.start_inside(index.spans("op")), index.spans("python")
+    is_told = not len(python) or python.matches("empty_cache").any()
+    if not is_told or frees.length[is_outside].sum() < 0.75 * frees.length.sum():
+        return False
+    frees = frees[is_outside]
     step = steps.on_processes.find_innermost(frees.process, frees.start)
     return index.uses_torch and len(np.unique(step[step != NONE])) > max(len(steps) / 2, 1)

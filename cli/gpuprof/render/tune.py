@@ -78,7 +78,7 @@ def _conclude(found: Tuning) -> Iterator[str]:
             command = shlex.join(
                 ["patch", "-p1", "-d", found.patch_folder, "-i", str(Path(found.patch).absolute())]
             )
-        timed = "" if found.is_confirmed else ", which was not itself timed"
+        timed = "" if found.is_confirmed else ", which was not itself run"
         yield f"Wrote {found.patch}{timed}. Read it, and then: `{command}`"
     for text in found.by_hand:
         yield f"By hand: {text}."

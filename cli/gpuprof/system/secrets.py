@@ -33,7 +33,9 @@ _OPTION = re.compile(rf"--(?:(?=[a-z\d]|[A-Z_]+$){_NAME})?|-[A-Za-z]{{0,3}}")
 _SINGLE_DASH = re.compile(r"-[a-z]{1,12}(?:[-_][a-z]{1,12})*")
 _ASSIGNMENT = re.compile(rf"(?s)((?:--?|\+{{0,2}}|~){_NAME})=([^=].*)")
 _NUMBER = r"[-+]?(?:\d{1,15}(?:\.\d{0,20})?|\.\d{1,20})(?:[eE][-+]?\d{1,3})?"
-_PLAIN_VALUE = re.compile(rf"(?i){_NUMBER}(?:,{_NUMBER})*|true|false|yes|no|on|off|none|null|")
+_PLAIN_VALUE = re.compile(
+    rf"(?i){_NUMBER}(?:,{_NUMBER})*|true|false|yes|no|on|off|none|null|&&|\|\|?|;|"
+)
 _RUNS_MODULES = re.compile(r"python[\d.]*|torchrun")
 
 _LITERAL_OR_COMMENT = re.compile(r"""("{3}|'{3}|["'])((?:\\.|(?!\1).)*)(\1|$)|#(.*)""")

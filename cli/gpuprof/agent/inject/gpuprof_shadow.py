@@ -31,19 +31,47 @@ _WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
 READ, ADD, REMOVE, CONTENT, REPLACE = range(5)
 _real_open = io.open
 _root, *_direct = os.environ.get(VARIABLE, "").split(os.pathsep)
+_lock = f"{_root}.lock"  # it grows whenever a path may have come to lead elsewhere
+_untouched: dict[str, tuple[int, bool]] = {}  # by folder, with the size of the lock then
 
 
 def locate(path: Any, use: int = READ, *, follow: bool = True, dir_fd: int | None = None) -> Any:
     """Where a path really is. For any `use` but READ, it is then safe to change."""
-    if path is None or isinstance(path, int) or path == "" or (use == READ and not _exists(_root)):
+    if path is None or isinstance(path, int) or path == "":
         return path
     given = os.fspath(path)
-    base = posix.getcwd() if dir_fd is None else posix.readlink(f"/proc/self/fd/{dir_fd}")
-    virtual = _resolve(os.path.join(_unmap(base), os.fsdecode(given)), follow)
+    text = given if isinstance(given, str) else os.fsdecode(given)
+    if text[:1] != "/":
+        base = posix.getcwd() if dir_fd is None else posix.readlink(f"/proc/self/fd/{dir_fd}")
+        text = f"{base}/{text}"
+    if use == READ and (_is_untouched(text) or not _exists(_root)):
+        return path
+    virtual = _resolve(_unmap(text), follow)
     if use != READ and not _is_direct(virtual):
         _prepare(virtual, use)
+    if use == REMOVE and _exists(_root):
+        _note_change()
     found = _map(virtual)
     return os.fsencode(found) if isinstance(given, bytes) else found
+
+
+def _is_untouched(path: str) -> bool:
+    """Whether it is a file of a folder that is still the real one. A job may read thousands in a
+    step, so this takes two calls of the system, with or without a shadow."""
+    folder, _, name = path.rpartition("/")
+    try:
+        changes = posix.stat(_lock).st_size
+    except OSError:
+        changes = 0
+    known = _untouched.get(folder)
+    if not known or known[0] != changes:
+        try:
+            seen = posix.stat(_map(_resolve(_unmap(folder), True)))
+            is_real = _unmap(folder) == folder and os.path.samestat(seen, posix.stat(f"{folder}/"))
+        except OSError:
+            is_real = False
+        known = _untouched[folder] = changes, is_real
+    return known[1] and name not in ("", "..") and not _read_link(path)
 
 
 def _is_direct(virtual: str) -> bool:
@@ -93,8 +121,13 @@ def _resolve(path: str, follow: bool) -> str:
     return done or "/"
 
 
+def _note_change() -> None:
+    with _real_open(_lock, "ab") as lock:
+        lock.write(b".")
+
+
 def _prepare(virtual: str, use: int) -> None:
-    with _real_open(f"{_root}.lock", "w") as lock:
+    with _real_open(_lock, "ab") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         if not _exists(_root):
             _fill_folder(_root, "/")
@@ -116,6 +149,7 @@ def _fill_folder(path: str, real: str) -> None:
     if _exists(path):
         posix.unlink(path)
     posix.rename(draft, path)
+    _note_change()
 
 
 def _copy(path: str, use: int) -> None:

@@ -57,7 +57,7 @@ def _advise(row: Row, gpu: Gpu) -> Advice:
     if row.reason_id == "small":
         return Advice("Give each call more work, with a larger batch.")
     if row.family == families.ATTENTION:
-        return Advice("Try attention's other back ends, with `torch.nn.attention.sdpa_kernel`.")
+        return Advice("Compare attention's other back ends, with `torch.nn.attention.sdpa_kernel`.")
     if row.family == families.CONVOLUTION and row.reason_id == "other-kernels":
         return advise_channels_last(job)
     if row.family == families.CONVOLUTION and not job.tunes_convolutions:

@@ -42,7 +42,10 @@ def _advise(gpu: Gpu) -> Advice:
             "output of the model that you keep beyond its step.",
             "cuda-graphs",
         )
-    return advise_compiling(gpu.rank, "Use a larger batch, which gives each launch more work.")
+    text, fix = advise_compiling(gpu.rank, "Use a larger batch, which gives each launch more work.")
+    return Advice(
+        f"{text} That leaves fewer launches, and so gains a part of what none would.", fix
+    )
 
 
 CLAIMS = Claimant(70, "between launches", _claim)
