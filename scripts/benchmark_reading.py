@@ -15,6 +15,7 @@ import gzip
 import io
 import json
 import os
+import re
 import shutil
 import statistics
 import subprocess
@@ -97,6 +98,34 @@ class Bench:
         with path.open("w") as file:  # in pieces, since a child inherits this process's peak memory
             for device in range(count):
                 file.write(("," if device else "[") + json.dumps(list(move_to(device)))[1:-1])
+            file.write("]")
+        return path
+
+    def named(self, count: int) -> Path:
+        """The same 100,000 launches, under so many kernel names."""
+        path, real = self.folder / f"names-{count}.json", read_json(JSON)["traceEvents"]
+        stems = sorted({event["name"] for event in real if event.get("cat") == "kernel"})
+
+        def launch(n: int) -> list[dict[str, object]]:
+            name = re.sub(r"(?=[<(]|$)", f"_{n % count}", stems[n % count % len(stems)], count=1)
+            both = {"ph": "X", "pid": 1, "args": {"correlation": n + 1, "device": 0}}
+            return [
+                both | {"cat": "cpu_op", "name": "aten::op", "tid": 1, "ts": 20 * n, "dur": 8},
+                both
+                | {
+                    "cat": "cuda_runtime",
+                    "name": "cudaLaunchKernel",
+                    "tid": 1,
+                    "ts": 20 * n + 1,
+                    "dur": 4,
+                },
+                both | {"cat": "kernel", "name": name, "tid": 7, "ts": 20 * n + 9, "dur": 12},
+            ]
+
+        with path.open("w") as file:
+            file.writelines(
+                ("," if n else "[") + json.dumps(launch(n))[1:-1] for n in range(100_000)
+            )
             file.write("]")
         return path
 
@@ -292,6 +321,12 @@ def small_ranks(bench: Bench) -> Iterator[Result]:
     yield bench.beside_baseline("1,000 small ranks: `analyze`", command)
 
 
+def names(bench: Bench) -> Iterator[Result]:
+    few, many = bench.timed(*(gpuprof("analyze", bench.named(n)) for n in (10, 50_000)))
+    agree(*(parsed(own)["devices"][0]["busy_ns"] for own in (few, many)))
+    yield "10 kernel names: `analyze`", few, "50,000 names", many
+
+
 def largest(bench: Bench) -> Iterator[Result]:
     large, small = bench.timed(*(gpuprof("analyze", bench.tiled(NSYS, n)) for n in (1000, 100)))
     agree(*(parsed(own)["devices"][0]["busy_ns"] * n for own, n in ((large, 1), (small, 10))))
@@ -302,7 +337,7 @@ CASES: dict[str, Callable[[Bench], Iterator[Result]]] = {
     case.__name__: case
     for case in (
         *(tables, ranges, nvprof, timeline, analyze, cached, questions),
-        *(larger, largest, ranks, small_ranks, devices),
+        *(larger, largest, ranks, small_ranks, devices, names),
     )
 }
 

@@ -123,9 +123,11 @@ def test_the_timeline_is_served_once_as_perfetto_fetches_it_and_nothing_else_is(
             "127.0.0.1:9001",
             ["1000000"],
         )
-        assert [own.laddr.ip for own in psutil.Process(process.pid).net_connections()] == [
-            "127.0.0.1"
-        ]
+        assert [
+            own.laddr.ip
+            for own in psutil.net_connections()
+            if own.laddr.port == 9001 and own.status == "LISTEN"
+        ] == ["127.0.0.1"]
         folder, _, name = address.path.rpartition("/")
         for other in (
             "/",

@@ -14,7 +14,7 @@ from support import ROOT, executable, invoke, spawn, tables
 
 
 def large(name="a", length=1):
-    events = [event(name, 10 * i, length, "kernel", grid=[1, 2, 3]) for i in range(600)]
+    events = [event(name, 10 * i, length, "kernel", grid=[1, 2, 3]) for i in range(7000)]
     named = {"ph": "M", "name": "thread_name", "pid": 1, "tid": 1, "args": {"name": "main"}}
     devices = [{"id": 0, "name": "T4", "computeMajor": 7, "computeMinor": 5}]
     return chrome_file([*events, event("bad", 5, -1), named], deviceProperties=devices)
@@ -85,7 +85,7 @@ def test_concurrent_readers_agree():
     path = large()
     with ThreadPoolExecutor(4) as pool:
         heights = pool.map(lambda _: readers.read(path, cache=True).activities.height, range(8))
-    assert set(heights) == {600}
+    assert set(heights) == {7000}
 
 
 def test_the_least_recently_used_entries_make_room(monkeypatch):

@@ -4,7 +4,6 @@ import click
 
 from gpuprof.commands import console, options
 from gpuprof.protocol.choices import BACKEND_MODULES
-from gpuprof.system.outputs import claim
 
 
 @click.command()
@@ -29,6 +28,7 @@ def config(
     The presets are default, memory and counters. With no preset or file, the default is used.
     """
     from gpuprof.capture.config.merging import merged
+    from gpuprof.system.outputs import claim
 
     result = merged(sources, lines)
     console.warn([*result.warnings, *(result.unhonoured(backend) if backend else [])])

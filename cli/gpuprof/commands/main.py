@@ -4,6 +4,7 @@ import gc
 import io
 import os
 import sys
+from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
 from typing import Any, NoReturn
@@ -29,6 +30,7 @@ from gpuprof.commands.trigger import trigger
 from gpuprof.commands.tune import tune
 from gpuprof.commands.whatif import whatif
 from gpuprof.errors import GpuprofError
+from gpuprof.system import memory_watch
 from gpuprof.system.signals import STOP_SIGNALS, signals_handled
 from gpuprof.version import VERSION
 from gpuprof.wording import is_for_command
@@ -56,11 +58,13 @@ class _Group(click.Group):
             with signals_handled(STOP_SIGNALS, _stop):
                 return super().invoke(ctx)
         except GpuprofError as error:
+            memory_watch.end_if_out_of_memory(error.__cause__)
             console.fail(error)
             ctx.exit(error.status)
         except BrokenPipeError:
             raise  # click ends quietly when a pager or `head` has had enough
         except OSError as error:
+            memory_watch.end_if_out_of_memory(error)
             place = error.filename or "Cannot go on"
             console.fail(GpuprofError(f"{place}: {error.strerror or error}."))
             ctx.exit(1)
@@ -98,7 +102,10 @@ def main() -> None:
     # Imports and parsing make millions of objects and almost no cycles. Looking for those, while
     # running and again at exit, would take a fifth of a short command's time.
     gc.set_threshold(500_000)
+    command = cli.commands.get("".join(sys.argv[1:2]))
+    reads = command and any(own.name == "strict" for own in command.params)
     try:
-        cli(prog_name="gpuprof")
+        with memory_watch.watched() if reads else nullcontext():
+            cli(prog_name="gpuprof")
     finally:
         gc.freeze()

@@ -115,7 +115,7 @@ class Isolation:
     def _list_direct(self) -> list[str]:
         """The folders in which anything may write."""
         caches = [
-            Path(path, part)
+            f"{path}/{part}"
             for name, path in _list_caches().items()
             for part in _CACHES_INSIDE.get(name, [""])
             if self._is_usable(f"{path}/{part}")

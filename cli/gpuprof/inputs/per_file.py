@@ -10,6 +10,7 @@ from gpuprof.errors import GpuprofError
 from gpuprof.inputs import run_facts
 from gpuprof.inputs.duplicates import Found
 from gpuprof.inputs.replays import Companions
+from gpuprof.system import memory_watch
 from gpuprof.trace.alignment import Capture
 from gpuprof.trace.index import Index
 from gpuprof.trace.model import Part, Trace
@@ -81,6 +82,7 @@ def run_task(
         result = task.reduce(index, position, count)
         return Reduced([result], index.trace.warnings, idle, captures=captures)
     except GpuprofError as error:
+        memory_watch.end_if_out_of_memory(error.__cause__)
         is_absence = isinstance(error, NotInTraceError)
         return Reduced(error=str(error), log=error.log, is_absence=is_absence, captures=captures)
 

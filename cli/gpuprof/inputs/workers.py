@@ -19,6 +19,7 @@ _Outcome = TypeVar("_Outcome")
 Submit = Callable[..., Callable[[], Any]]  # gives what waits for the result
 
 _WORTH_PROCESSES_BYTES = 8 << 20  # they take a moment to start
+_LIKE_BYTES = 256 << 10  # that take as long to work through as an empty file does
 _MEMORY_PER_STORED_BYTE = 10
 _WORKER_WAIT_S = 60
 
@@ -67,13 +68,11 @@ def _count_useful_processes(files: Sequence[Found]) -> int:
     sizes = [
         found.path.stat().st_size * (10 if found.path.suffix in SUFFIXES else 1) for found in files
     ]
-    if len(files) < 4 or sum(sizes) < _WORTH_PROCESSES_BYTES:
+    if len(files) < 4 or sum(sizes) + _LIKE_BYTES * len(files) < _WORTH_PROCESSES_BYTES:
         return 1
-    import psutil
+    from gpuprof.system import memory, processes
 
-    from gpuprof.system import processes
-
-    room = psutil.virtual_memory().available // (_MEMORY_PER_STORED_BYTE * max(sizes))
+    room = memory.count_affordable_workers(_MEMORY_PER_STORED_BYTE * max(sizes))
     return min(processes.cores(), len(files) // 2, room)
 
 

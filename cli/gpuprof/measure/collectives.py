@@ -41,6 +41,7 @@ def has_collectives(trace: Trace) -> bool:
     names = trace.activities["name"].unique().drop_nulls()
     if names.is_empty():
         return any(re.search(classify.COLLECTIVE, n or "") for n in trace.spans["name"].unique())
+    families.learn_kernels(names)
     return any(families.classify_kernel(name) == families.COMMUNICATION for name in names)
 
 

@@ -5,6 +5,7 @@ from collections import Counter
 
 from gpuprof import units
 from gpuprof.measure.host_activity import Cause
+from gpuprof.measure.overhead import NEVER
 from gpuprof.protocol import labels
 from gpuprof.protocol.notes import HELD_UP, IN_PYTHON
 from gpuprof.trace import classify
@@ -12,7 +13,7 @@ from gpuprof.trace.arrays import NONE, Ints, Mask, look_up, np, split_by, sum_by
 from gpuprof.trace.classify import stem
 from gpuprof.trace.events import Events, drop_unclosed
 from gpuprof.trace.index import Index
-from gpuprof.trace.intervals import NEVER, Union
+from gpuprof.trace.intervals import Union
 from gpuprof.trace.lines import Lines, Source
 from gpuprof.trace.phases import find_pauses, find_phases, holds_a_step
 from gpuprof.trace.tracks import Layer

@@ -9,11 +9,12 @@ from collections.abc import Iterator
 from functools import cached_property
 
 from gpuprof.measure.host_activity import Cause, HostActivity, Pieces
+from gpuprof.measure.overhead import NEVER
 from gpuprof.trace import classify, intervals
 from gpuprof.trace.arrays import NONE, UNKNOWN, Ints, Mask, look_up, np, split_by
 from gpuprof.trace.events import Work
 from gpuprof.trace.index import Index
-from gpuprof.trace.intervals import NEVER, Union
+from gpuprof.trace.intervals import Union
 from gpuprof.trace.tracks import Moments
 from gpuprof.trace.waits import is_large_pageable_copy
 

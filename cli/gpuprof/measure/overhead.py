@@ -11,6 +11,8 @@ from gpuprof.trace.intervals import Union, innermost
 
 _MOST_NS = 1 << 17  # for an event. Whatever takes longer is not the recording of it
 
+NEVER = Union(*np.zeros((2, 0), dtype=np.int64))
+
 
 def find_overhead(index: Index, steps: Events, real_ns: float, busy: Union) -> Union:
     """Only the time counts that the GPU's `busy` time does not hide."""

@@ -14,7 +14,7 @@ from gpuprof.measure.collectives import SEND_RECEIVE, list_collectives
 from gpuprof.measure.host_activity import HostActivity
 from gpuprof.measure.host_time import HostTime
 from gpuprof.measure.idle import Gaps, IdlePieces
-from gpuprof.measure.overhead import find_overhead
+from gpuprof.measure.overhead import NEVER, find_overhead
 from gpuprof.measure.scale import Scale
 from gpuprof.measure.settings import find_settings
 from gpuprof.measure.whole_run import WholeRun, read_run
@@ -23,7 +23,7 @@ from gpuprof.protocol.settings import Settings
 from gpuprof.trace.arrays import Ints, Mask, np, split_by
 from gpuprof.trace.events import Events, Work
 from gpuprof.trace.index import Index
-from gpuprof.trace.intervals import NEVER, Union
+from gpuprof.trace.intervals import Union
 from gpuprof.trace.lines import Lines, Source
 from gpuprof.trace.selection import split_by_rank
 from gpuprof.trace.steps import find_first_record

@@ -23,8 +23,8 @@ def measure_operators(index: Index, *, by_shape: bool = False) -> tuple[Events, 
             | ops.column("shapes") + ops.series("shapes").is_not_null().to_numpy()
         )
     costs = _measure_work(index.launches, ops.thread, _skip_repeats(index, ops, kinds), ops.end)
-    work = index.work
-    costs["self_gpu_ns"] = _give_to_innermost(ops, work.thread, work.launch_start, work.length)
+    own = sum_by(index.launching_operators, index.work.length, len(index.all_spans))
+    costs["self_gpu_ns"] = own[ops.rows]
     return ops, {"self_ns": ops.on_threads.compute(intervals.self_times), **costs}
 
 

@@ -20,7 +20,7 @@ from gpuprof.system import cache
 from gpuprof.trace.model import Device, Notice, Part, Trace
 from gpuprof.trace.replays import Replay
 
-_SMALLEST_BYTES = 64 << 10  # below this, parsing is as quick as fetching
+_SMALLEST_BYTES = 1 << 20  # below this, parsing is hardly slower than fetching
 _TABLES = [field.name for field in fields(Trace) if field.type is pl.DataFrame]
 
 
@@ -38,7 +38,7 @@ class _Facts(msgspec.Struct):
 
 
 def read(source: Source, parts: Part, parse: Callable[[], Trace]) -> Trace:
-    if not source.may_cache or source.path.stat().st_size < _SMALLEST_BYTES:
+    if not source.may_cache or source.likely_bytes < _SMALLEST_BYTES:
         return parse()
     for stored in dict.fromkeys(
         [parts, Part.EVENTS | parts, Part.EVENTS | Part.LAUNCH_SHAPES | parts, Part.ALL]
@@ -72,7 +72,7 @@ def _pack(trace: Trace, path: Path) -> None:
             archive.writestr("facts", msgspec.msgpack.encode(_Facts(**structured, plain=others)))
         except (UnicodeError, OverflowError) as error:
             raise OSError("the trace has facts that cannot be stored") from error
-        for name in _TABLES:
+        for name in (name for name in _TABLES if getattr(trace, name).height):
             table = io.BytesIO()
             getattr(trace, name).write_ipc(table, compression="lz4")
             archive.writestr(name, table.getbuffer())
@@ -84,7 +84,9 @@ def _unpacked(path: Path) -> Trace | None:
             facts = msgspec.structs.asdict(
                 msgspec.msgpack.decode(archive.read("facts"), type=_Facts)
             )
-            tables = {name: pl.read_ipc(archive.read(name)) for name in _TABLES}
+            tables = {
+                name: pl.read_ipc(archive.read(name)) for name in {*_TABLES} & {*archive.namelist()}
+            }
     except (OSError, zipfile.BadZipFile, msgspec.DecodeError):
         return None
     return Trace(**tables, **facts.pop("plain"), **facts)  # type: ignore[arg-type]

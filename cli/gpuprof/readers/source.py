@@ -16,6 +16,7 @@ from gpuprof.system import cache, progress, text
 from gpuprof.trace.model import Notice
 
 _CHUNK_BYTES = limits.MIB
+_USUAL_COMPRESSION = 10
 
 
 class BadProfileError(GpuprofError):
@@ -75,6 +76,11 @@ class Source:
     @cached_property
     def checksum(self) -> str:
         return cache.checksum(self.path)
+
+    @property
+    def likely_bytes(self) -> int:
+        """Of its content."""
+        return self.identity[0] * (_USUAL_COMPRESSION if self.compressed else 1)
 
     @property
     def is_unchanged(self) -> bool:

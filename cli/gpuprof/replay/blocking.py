@@ -93,7 +93,7 @@ class Blocking:
         """Returns the calls that waited for their copies."""
         streams = self._streams
         is_awaited = find_awaited_copies(self._index.calls, streams.work) & (streams.call != NONE)
-        is_up = streams.work.has_direction("HtoD")
+        is_up = streams.work.has_text("direction", "HtoD")
         down, up = np.flatnonzero(is_awaited & ~is_up), np.flatnonzero(is_awaited & is_up)
         self._wait(streams.call[down], down)
         # An upload returns once its last part is staged, which can be before that part arrives.

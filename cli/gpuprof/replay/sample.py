@@ -2,12 +2,13 @@
 
 from dataclasses import dataclass, replace
 
+from gpuprof.measure.overhead import NEVER
 from gpuprof.measure.rank import Rank
 from gpuprof.replay.loading import find_loading, measure_per_step
 from gpuprof.trace.arrays import Ints, Mask, np, split_by
 from gpuprof.trace.events import Events
 from gpuprof.trace.index import Index
-from gpuprof.trace.intervals import NEVER, Union
+from gpuprof.trace.intervals import Union
 from gpuprof.trace.model import Trace
 
 _FEWEST_STEPS = 2  # beside the one that leads into them

@@ -115,7 +115,7 @@ class Streams:
     def _link_copy_engines(self) -> None:
         """Copies in one direction run one at a time, whatever their streams."""
         for direction in ("HtoD", "DtoH"):
-            copies = np.flatnonzero(self.work.has_direction(direction))
+            copies = np.flatnonzero(self.work.has_text("direction", direction))
             for _, own in split_by(self.work.column("device")[copies]):
                 own = copies[own[np.argsort(self.work.start[copies[own]], kind="stable")]]
                 is_across = np.diff(self.lane[own]) != 0

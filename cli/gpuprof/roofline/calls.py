@@ -3,7 +3,7 @@
 from collections import Counter
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 
 import polars as pl
 
@@ -13,6 +13,7 @@ from gpuprof.trace import families
 from gpuprof.trace.arrays import NONE, Ints, Mask, look_up, np, sum_by, to_series
 from gpuprof.trace.events import Events, Work, drop_unclosed
 from gpuprof.trace.index import Index
+from gpuprof.trace.model import Trace
 
 MATRIX_OPERATORS = {
     **dict.fromkeys(products.PRODUCTS, families.MATRIX_PRODUCT),
@@ -65,13 +66,20 @@ class Calls:
         return chains[:-1]
 
 
+@cache
+def _list_no_calls() -> pl.DataFrame:
+    return find_calls(Index(Trace())).frame
+
+
 def find_calls(index: Index) -> Calls:
     """Matrix work goes to the innermost operator that has a count, with all that it launched."""
-    spans, costs = _price(select_with_shapes(index.spans("op")))
+    ops, work = select_with_shapes(index.spans("op")), index.work
+    if not len(ops) and len(work):
+        return Calls(ops, _list_no_calls(), np.full(len(work), NONE, dtype=np.int32), True, work)
+    spans, costs = _price(ops)
     is_matrix = costs["family"].is_in(families.MATRIX_WORK).to_numpy()
     matrix = np.flatnonzero(is_matrix)
     matrix = np.setdiff1d(matrix, look_up(matrix, spans[matrix].on_threads.find_parents()))
-    work = index.work
     # While a CUDA graph is being recorded, operators call CUDA and yet run no kernel.
     is_on_gpu = bool(len(work) or spans[matrix].count_starts_of(index.calls).any())
     if is_on_gpu:
@@ -155,9 +163,9 @@ def _find_owners(index: Index, spans: Events, matrix: Ints, others: Ints) -> Int
     by_row = np.full(len(index.all_spans), NONE, dtype=np.int32)
     by_row[spans.rows[others]] = others
     owner = look_up(matrix, spans[matrix].on_threads.find_innermost(*moments))
-    owner = np.where(owner == NONE, look_up(by_row, index.find_span("op", *moments)), owner)
+    owner = np.where(owner == NONE, look_up(by_row, index.launching_operators), owner)
     # These go at the pace of a link, not of the GPU's memory.
-    is_remote = work.series("direction").ne_missing("DtoD").to_numpy() & work.has_kind("memcpy")
+    is_remote = ~work.has_text("direction", "DtoD") & work.has_kind("memcpy")
     return np.where(is_remote | index.has_family(work, families.COMMUNICATION), NONE, owner)
 
 

@@ -14,7 +14,7 @@ from gpuprof.roofline.kernels import Kernel, group_replays, match_kernels, place
 from gpuprof.roofline.peaks import Given, Peaks, find_peaks
 from gpuprof.roofline.rows import Row, list_rows, merge_rows, sort_rows
 from gpuprof.trace import families
-from gpuprof.trace.arrays import NONE, look_up, np
+from gpuprof.trace.arrays import NONE, look_up, np, to_series
 from gpuprof.trace.backward import find_recomputation
 from gpuprof.trace.events import Events
 from gpuprof.trace.model import Device
@@ -119,8 +119,8 @@ def _explain_uncounted(rank: Rank) -> Counter[str]:
     work, spans = index.work, index.all_spans
     work = work[index.once(find_calls).owner == NONE] if len(work) else work
     in_graph = np.append(index.calls.matches("GraphLaunch"), False)[work.launch]
-    operator = index.find_span("op", work.thread, work.launch_start)
-    has_shapes = np.append(spans.series("shapes").is_not_null().to_numpy(), False)[operator]
+    operator = index.launching_operators[work.rows]
+    has_shapes = spans.series("shapes").gather(to_series(operator)).is_not_null().to_numpy()
     causes = {
         "communication": index.has_family(work, families.COMMUNICATION),
         "CUDA graphs": in_graph | work.has_kind("graph"),

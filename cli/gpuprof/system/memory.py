@@ -11,6 +11,7 @@ from gpuprof.errors import GpuprofError
 
 _VARIABLE = "GPUPROF_MEMORY_MIB"
 _NEGLIGIBLE_BYTES = 128 << 20
+_WORKER_BYTES = 150 << 20  # Python, Polars and a stretch of text
 # A control group's limit, and its statistic of the memory that cannot be reclaimed.
 _VERSIONS = {"memory.max": "anon", "memory.limit_in_bytes": "total_rss"}
 
@@ -32,16 +33,29 @@ def measure_available() -> int:
 
     if (given := os.environ.get(_VARIABLE, "")).isdecimal():
         return int(given) << 20
-    rooms = [psutil.virtual_memory().available + psutil.swap_memory().free, *_list_group_rooms()]
+    rooms = [psutil.virtual_memory().available + psutil.swap_memory().free]
+    rooms += [limit - taken for limit, taken in _list_groups()]
     used = psutil.Process().memory_info()
-    for limit, taken in ((resource.RLIMIT_AS, used.vms), (resource.RLIMIT_DATA, used.data)):
-        if (most := resource.getrlimit(limit)[0]) != resource.RLIM_INFINITY:
+    for kind, taken in ((resource.RLIMIT_AS, used.vms), (resource.RLIMIT_DATA, used.data)):
+        if (most := resource.getrlimit(kind)[0]) != resource.RLIM_INFINITY:
             rooms.append(most - taken)
     return int(min(rooms))
 
 
-def _list_group_rooms() -> Iterator[int]:
-    """Containers and Slurm limit a job through its control group, or one above it."""
+def count_affordable_workers(bytes_each: int, kept_bytes: int = 0) -> int:
+    return max(measure_available() - kept_bytes, 0) // (_WORKER_BYTES + bytes_each)
+
+
+def find_limit() -> int | None:
+    """The tightest that was set for this process, if that is below the machine's own."""
+    limits = [resource.getrlimit(kind)[0] for kind in (resource.RLIMIT_AS, resource.RLIMIT_DATA)]
+    limits += [limit for limit, _ in _list_groups()]
+    whole = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    return min((limit for limit in limits if 0 <= limit < whole), default=None)
+
+
+def _list_groups() -> Iterator[tuple[int, int]]:
+    """Each limit and its use. Containers and Slurm set one on a job's control group, or above."""
     with suppress(OSError):
         for line in Path("/proc/self/cgroup").read_text().splitlines():
             _, controller, group = line.split(":", 2)
@@ -52,4 +66,4 @@ def _list_group_rooms() -> Iterator[int]:
                         figures = dict(
                             map(str.split, (folder / "memory.stat").read_text().splitlines())
                         )
-                        yield int((folder / limit).read_text()) - int(figures[statistic])
+                        yield int((folder / limit).read_text()), int(figures[statistic])

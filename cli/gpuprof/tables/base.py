@@ -36,7 +36,7 @@ class SummaryTable:
         raise NotImplementedError
 
     def merge(self, tallies: Sequence[Tally]) -> Tally:
-        return Tally(pl.concat(tally.rows for tally in tallies))
+        return Tally(pl.concat((tally.rows for tally in tallies), how="diagonal"))
 
     def finish(self, tally: Tally, sort_column: str) -> pl.DataFrame:
         """The rows as they are shown, in order."""

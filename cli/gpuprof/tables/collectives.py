@@ -4,7 +4,7 @@ from gpuprof.measure import collectives
 from gpuprof.measure.meetings import pair_collectives
 from gpuprof.tables.base import Grouping, SummaryTable, Tally
 from gpuprof.trace.index import Index
-from gpuprof.trace.model import Part, Trace
+from gpuprof.trace.model import Part
 from gpuprof.trace.selection import split_by_rank
 
 
@@ -13,7 +13,7 @@ class _Collectives(SummaryTable):
 
     def tally(self, index: Index, grouping: Grouping, position: int | None) -> Tally:
         if not collectives.has_collectives(index.trace):
-            index = Index(Trace())
+            return Tally(pl.DataFrame())
         ranks = split_by_rank(index, position or 0)
         return Tally(pl.concat(collectives.place_in_job(p, n, position or 0) for n, p in ranks))
 

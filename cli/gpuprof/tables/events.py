@@ -1,5 +1,7 @@
 """The tables that count a trace's events by name."""
 
+from collections.abc import Sequence
+
 import polars as pl
 
 from gpuprof.measure import span_costs
@@ -16,6 +18,18 @@ _PASSES = ("backward_ns", "forward_gpu_ns", "backward_gpu_ns", "self_gpu_ns")
 
 def _list_spans(spans: Events, costs: span_costs.Costs, *keys: str) -> pl.DataFrame:
     return pl.DataFrame({c: spans.series(c) for c in ("start", "end", "name", *keys)} | costs)
+
+
+class _Spans(DurationTable):
+    def tally(self, index: Index, grouping: Grouping, position: int | None) -> Tally:
+        """A trace without spans is spared working out who launched what."""
+        if index.trace.spans.is_empty() and index.trace.totals.is_empty():
+            return Tally(pl.DataFrame())
+        return super().tally(index, grouping, position)
+
+    def merge(self, tallies: Sequence[Tally]) -> Tally:
+        full = [tally for tally in tallies if tally.rows.width]
+        return super().merge(full) if full else tallies[0]
 
 
 def _list_operators(index: Index, grouping: Grouping) -> pl.DataFrame:
@@ -45,8 +59,8 @@ class _Paging(DurationTable):
 TABLES = [
     DurationTable("gpu", Part.ACTIVITIES, lambda index, _: index.trace.activities, ["bytes"]),
     DurationTable("api", Part.CALLS, lambda index, _: index.trace.calls),
-    DurationTable("ops", Part.ATTRIBUTION, _list_operators, [*_NESTED, "self_gpu_ns"]),
-    DurationTable("modules", Part.ATTRIBUTION, _list_modules, [*_NESTED, *_PASSES]),
-    DurationTable("ranges", Part.ATTRIBUTION, _list_ranges, _NESTED),
+    _Spans("ops", Part.ATTRIBUTION, _list_operators, [*_NESTED, "self_gpu_ns"]),
+    _Spans("modules", Part.ATTRIBUTION, _list_modules, [*_NESTED, *_PASSES]),
+    _Spans("ranges", Part.ATTRIBUTION, _list_ranges, _NESTED),
     _Paging("unified", Part.PAGING, lambda index, _: index.trace.paging, ["bytes"]),
 ]

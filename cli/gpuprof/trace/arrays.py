@@ -27,11 +27,18 @@ else:
 __all__ = ["Ints", "Mask", "np"]
 
 NONE = -1  # in place of a row or an id. As an index, it finds what `look_up` appends
+_FEW_KEYS = 8
 UNKNOWN = -(1 << 63)  # in place of a null, which for a time is before all others
 
 
 def to_array(column: pl.Series, null: int = UNKNOWN) -> Ints:
     return (column.fill_null(null) if column.null_count() else column).to_numpy()
+
+
+def to_codes(column: pl.Series) -> pl.Series:
+    """Names and kinds as their numbers. Most calls of Polars cost 0.1 ms, even to do nothing."""
+    is_plain = column.dtype.is_integer() or column.dtype == pl.Boolean
+    return column if is_plain else column.to_physical()
 
 
 def to_series(values: Ints, null: int = NONE) -> pl.Series:
@@ -40,8 +47,11 @@ def to_series(values: Ints, null: int = NONE) -> pl.Series:
 
 
 def look_up(values: Ints, positions: Ints, default: int = NONE) -> Ints:
-    """`values[positions]`, with a default for NONE."""
-    found: Ints = np.append(values, np.array([default], dtype=values.dtype))[positions]
+    """`values[positions]`, with a default for NONE and for the position after the last."""
+    if len(values) > 4 * len(positions):  # which would be slow to copy
+        is_outside = (positions == NONE) | (positions == len(values))
+        return np.where(is_outside, values.dtype.type(default), values.take(positions, mode="wrap"))
+    found: Ints = np.append(values, np.array([default], dtype=values.dtype)).take(positions)
     return found
 
 
@@ -59,6 +69,10 @@ def split_by(keys: Ints) -> Iterator[tuple[int, Ints]]:
     least, most = int(keys.min()), int(keys.max())
     if least == most:
         yield least, np.arange(len(keys), dtype=np.int32)
+        return
+    if most - least < _FEW_KEYS:  # a pass for each is quicker than sorting
+        found = ((key, np.flatnonzero(keys == key)) for key in range(least, most + 1))
+        yield from ((key, own.astype(np.int32)) for key, own in found if len(own))
         return
     narrow = (keys - least).astype(np.uint16) if most - least < 1 << 16 else keys  # a radix sort
     order = np.argsort(narrow, kind="stable").astype(np.int32)

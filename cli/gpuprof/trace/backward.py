@@ -12,6 +12,10 @@ from gpuprof.trace.model import SPANS, conform
 
 def find_gradient_functions(index: Index) -> tuple[Events, Ints]:
     """One span for each that ran, and its sequence number or UNKNOWN."""
+    return index.once(_list_gradient_functions)
+
+
+def _list_gradient_functions(index: Index) -> tuple[Events, Ints]:
     ops = index.spans("op")
     backward = ops[ops.matches(classify.BACKWARD)]
     is_outer = backward.matches(classify.GRADIENT_FUNCTION)

@@ -1,6 +1,7 @@
 """What the names of API calls and host spans say about them."""
 
 import re
+from functools import lru_cache
 
 from gpuprof.protocol.labels import DECODE, PREFILL
 
@@ -44,10 +45,12 @@ CALL_KINDS = {
 }
 
 
+@lru_cache(maxsize=1 << 12)
 def call_kind(name: str) -> str:
     return next((kind for kind, pattern in CALL_KINDS.items() if re.search(pattern, name)), "other")
 
 
+@lru_cache(maxsize=1 << 14)
 def stem(name: str) -> str:
     """What the occurrences of a range have in common."""
     if engine := re.match(ENGINE_STEP, name):
@@ -55,5 +58,6 @@ def stem(name: str) -> str:
     return name[:-60] + _TRAILING_NUMBERS.sub("", name[-60:]) or name
 
 
+@lru_cache(maxsize=1 << 14)
 def is_data_loading(name: str) -> bool:
     return _DATA_LOADING.search(stem(name)) is not None

@@ -1,14 +1,14 @@
 """A trace's tables as arrays, in which names, threads and processes are small numbers."""
 
-import re
 from collections.abc import Callable, Sequence
-from functools import cached_property
+from functools import cached_property, reduce
 from typing import Self
 
 import polars as pl
 
-from gpuprof.trace.arrays import NONE, UNKNOWN, Ints, Mask, look_up, np, sum_by, to_array
+from gpuprof.trace.arrays import NONE, UNKNOWN, Ints, Mask, look_up, np, sum_by, to_array, to_codes
 from gpuprof.trace.intervals import Union
+from gpuprof.trace.searching import search_all
 from gpuprof.trace.tracks import Layer, Moments
 
 
@@ -40,7 +40,11 @@ def number_rows(
 
     Events come in long runs from one thread, so only the first of each run is looked up.
     """
-    columns = [to_array(frame[key].to_physical().cast(pl.Int64)) for key in keys]
+    codes = [to_codes(frame[key]).cast(pl.Int64) for key in keys]
+    if frame.height and not any(own.has_nulls() or own.min() != own.max() for own in codes):
+        only = number(tuple(own[0] for own in codes)) if number else 0
+        return np.full(frame.height, only, dtype=np.int32)
+    columns = list(map(to_array, codes))
     is_first = np.zeros(frame.height, dtype=bool)
     is_first[:1] = True
     for column in columns:
@@ -62,6 +66,8 @@ class Columns:
     def __init__(self, frame: pl.DataFrame, threads: Threads) -> None:
         self.frame, self.threads = frame, threads
         self._arrays: dict[str, Ints] = {}
+        self._found: dict[str, list[int]] = {}
+        self._masks: dict[tuple[str, str], Mask] = {}
 
     @cached_property
     def names(self) -> list[str]:
@@ -80,17 +86,36 @@ class Columns:
     def __setitem__(self, column: str, values: Ints) -> None:
         self._arrays[column] = values
 
+    def search(self, pattern: str) -> list[int]:
+        if pattern not in self._found:
+            self._found[pattern] = search_all(pattern, self.names)
+        return self._found[pattern]
+
+    def holds(self, column: str, text: str) -> Mask:
+        if (column, text) not in self._masks:
+            values, is_empty = (
+                self.frame[column],
+                self.frame[column].null_count() == self.frame.height,
+            )
+            found = np.zeros(len(values), bool) if is_empty else values.eq_missing(text).to_numpy()
+            self._masks[column, text] = found
+        return self._masks[column, text]
+
     @cached_property
     def _codes(self) -> dict[int, str]:
+        if self.frame.is_empty():
+            return {}
         distinct = self.frame["name"].unique()
         return dict(zip(distinct.to_physical(), (name or "" for name in distinct), strict=True))
 
     def _convert(self, column: str) -> Ints:
+        if self.frame.is_empty() and column in ("thread", "process", "name"):
+            return np.zeros(0, dtype=np.int32)
         if column == "thread":
             return self.threads.number_threads(self.frame)
         if column == "process":
             return self.threads.number_processes(self.frame)
-        series = self.frame[column].to_physical()
+        series = to_codes(self.frame[column])
         if column != "name":
             return to_array(series, UNKNOWN if series.dtype == pl.Int64 else 0)
         codes = [
@@ -112,16 +137,18 @@ class Events:
         return self.table.frame.height if self._rows is None else len(self._rows)
 
     def __getitem__(self, which: Ints | Mask) -> Self:
+        if which.dtype == bool and len(which) == len(self) and which.all():
+            return self
         positions = np.flatnonzero(which) if which.dtype == bool else which
-        rows = positions if self._rows is None else self._rows[positions]
+        rows = positions if self._rows is None else self._rows.take(positions)
         return type(self)(self.table, rows.astype(np.int32, copy=False))
 
     def column(self, name: str) -> Ints:
-        return self.table[name] if self._rows is None else self.table[name][self._rows]
+        return self.table[name] if self._rows is None else self.table[name].take(self._rows)
 
     def series(self, name: str) -> pl.Series:
         whole = self.table.frame[name]
-        return whole if self._rows is None else whole.gather(self._rows)
+        return whole if self._rows is None else whole[self._rows]
 
     @property
     def rows(self) -> Ints:
@@ -167,25 +194,38 @@ class Events:
         return values[self.name]
 
     def has_name(self, test: Callable[[str], object]) -> Mask:
-        passed = np.zeros(len(self.names), dtype=bool)
-        passed[[name for name in self.used_names if test(self.names[name])]] = True
-        return passed[self.name] if passed.any() else np.zeros(len(self), dtype=bool)
+        names = self.names
+        return self._has_any([name for name in self.used_names if test(names[name])])
 
     def matches(self, pattern: str) -> Mask:
-        return self.has_name(re.compile(pattern).search)
+        return self._has_any(self.table.search(pattern))
+
+    def _has_any(self, names: list[int]) -> Mask:
+        if not names:
+            return np.zeros(len(self), dtype=bool)
+        passed = np.zeros(len(self.names), dtype=bool)
+        passed[names] = True
+        return passed.take(self.name)
+
+    def has_text(self, column: str, *texts: str) -> Mask:
+        masks = (self.table.holds(column, text) for text in texts)
+        whole = reduce(np.logical_or, masks)
+        return whole if self._rows is None else whole[self._rows]
 
     def has_kind(self, *kinds: str) -> Mask:
         return np.array([kind in kinds for kind in self.table.kinds])[self.column("kind")]
 
     def sum_by_name(self, values: Ints | None = None) -> dict[str, int]:
         """Without values, counts."""
-        count = len(self.names)
+        count, names = len(self.names), self.names
         sums = (
             np.bincount(self.name, minlength=count)
             if values is None
             else sum_by(self.name, values, count)
         )
-        return {self.names[name]: int(sums[name]) for name in self.used_names}
+        return dict(
+            zip((names[n] for n in self.used_names), sums[self.used_names].tolist(), strict=True)
+        )
 
     def name_at(self, positions: Ints) -> list[str | None]:
         return [
@@ -239,9 +279,6 @@ class Work(Events):
     @property
     def is_launched(self) -> Mask:
         return np.asarray(self.launch != NONE)
-
-    def has_direction(self, direction: str) -> Mask:
-        return np.asarray(self.series("direction").eq_missing(direction).to_numpy())
 
 
 def drop_unclosed(spans: Events) -> Events:

@@ -1,10 +1,12 @@
 """What kind of work a kernel does: by the operator that launched it, or else by its name."""
 
 import re
+from collections.abc import Iterable
 from functools import lru_cache
 from typing import NamedTuple
 
 from gpuprof.trace.names import without_parameters
+from gpuprof.trace.searching import find_first_matches
 
 COMMUNICATION, COPY, LAYOUT_CHANGE = "communication", "copy", "layout change"
 CONVOLUTION, MATRIX_PRODUCT, ATTENTION = "convolution", "matrix product", "attention"
@@ -103,53 +105,80 @@ _TABLE = [
 ]
 FAMILIES = list(dict.fromkeys([*(row.family for row in _TABLE), IN_GRAPHS, OTHER]))
 
-_WITH_TENSOR_CORES = re.compile(
+# The first match wins. TF32 came with Ampere.
+_TENSOR_CORES = {
+    r"ffma|fmha_cutlass[FB]_f32\w*_sm[5-7]\d": "no",
     r"[hsid](884|1688|16816|16832|8816)|tensorop|tensor\d+x\d+x\d+|[whigu]mma|warpgroupsize|nvjet"
     r"|tf32|(Ampere|Turing|Volta)_\w*mma|flash_?(fwd|bwd)|flash::|FlashAttn|fmha|^bmm_\w+_cga"
-    r"|deep_gemm::|dpsk::grouped_gemm|_MI\d+x\d+x\d|mfma|xdl|^igemm_\w+_gtcx"
-)
-_WITHOUT_TENSOR_CORES = re.compile(
-    r"simt|[sdczh]gemm|[sh]cudnn|gemv|gemmk1|grad_alg|dgrad_engine|convolve_|maxwell|sm[356]\d_"
-)
-_KERNELS = [(re.compile(row.kernels, re.IGNORECASE), row) for row in _TABLE]
+    r"|deep_gemm::|dpsk::grouped_gemm|_MI\d+x\d+x\d|mfma|xdl|^igemm_\w+_gtcx": "yes",
+    r"simt|[sdczh]gemm|[sh]cudnn|gemv|gemmk1|grad_alg|dgrad_engine|convolve_|maxwell"
+    r"|sm[356]\d_": "no",
+}
 _OPERATORS = [(re.compile(row.operators), row) for row in _TABLE if row.operators]
+_MOST_REMEMBERED = 1 << 18
 
 
-@lru_cache(maxsize=1 << 14)  # ranks run the same kernels
+class _Kernel(NamedTuple):
+    row: _Row | None
+    tensor_cores: str
+
+
+_known: dict[str, _Kernel] = {}  # ranks run the same kernels
+
+
 def classify_kernel(kernel: str, operator: str = "") -> str:
     """`operator` is the innermost one around its launch."""
-    named = _match_kernel(kernel)
+    named = _describe(kernel).row
     if named and named.outranks_operator:
         return named.family
-    launcher = next((row for pattern, row in _OPERATORS if pattern.search(operator)), None)
     # A custom operator is no more than another name to go by.
-    row = launcher or named or _match_kernel(operator)
+    row = _match_operator(operator) or named or _describe(operator).row
     return row.family if row else OTHER
 
 
-@lru_cache(maxsize=1 << 14)
 def tensor_cores(kernel: str) -> str:
     """yes, no or unknown."""
-    if re.search(r"ffma|fmha_cutlass[FB]_f32\w*_sm[5-7]\d", kernel):  # TF32 came with Ampere
-        return "no"
-    if _WITH_TENSOR_CORES.search(kernel):
-        return "yes"
-    return "no" if _WITHOUT_TENSOR_CORES.search(kernel) else "unknown"
+    return _describe(kernel).tensor_cores
 
 
 def is_float32(kernel: str) -> bool:
     return bool(re.search(FLOAT32, kernel)) and not re.search(NOT_FLOAT32, kernel)
 
 
-@lru_cache(maxsize=1 << 14)
-def _match_kernel(kernel: str) -> _Row | None:
-    """The kernel's own name counts first: template arguments mention all sorts of things."""
-    full = without_parameters(kernel.removeprefix("void ")).replace("(anonymous namespace)::", "")
-    own = full.replace("<unnamed>::", "").partition("<")[0][:2000]
-    matches = (row for pattern, row in _KERNELS if pattern.search(own))
-    in_arguments = (
-        row
-        for pattern, row in _KERNELS
-        if not row.outranks_operator and pattern.search(full[:2000])
+def learn_kernels(kernels: Iterable[str]) -> None:
+    """Many at once, which is far quicker than each as it is asked about.
+
+    A kernel's own name counts first: template arguments mention all sorts of things.
+    """
+    if not (new := [kernel for kernel in kernels if kernel not in _known]):
+        return
+    plain = (without_parameters(kernel.removeprefix("void ")) for kernel in new)
+    full = [name.replace("(anonymous namespace)::", "")[:2000] for name in plain]
+    rows = _match_rows(_TABLE, [name.replace("<unnamed>::", "").partition("<")[0] for name in full])
+    left = [position for position, row in enumerate(rows) if not row]
+    lesser = [row for row in _TABLE if not row.outranks_operator]
+    for position, row in zip(left, _match_rows(lesser, [full[own] for own in left]), strict=True):
+        rows[position] = row
+    answers = list(_TENSOR_CORES.values())
+    uses = (
+        "unknown" if n is None else answers[n] for n in find_first_matches(list(_TENSOR_CORES), new)
     )
-    return next(matches, None) or next(in_arguments, None)
+    if len(_known) > _MOST_REMEMBERED:
+        _known.clear()
+    _known.update(zip(new, map(_Kernel, rows, uses), strict=True))
+
+
+def _describe(kernel: str) -> _Kernel:
+    while not (known := _known.get(kernel)):
+        learn_kernels([kernel])
+    return known
+
+
+def _match_rows(rows: list[_Row], names: list[str]) -> list[_Row | None]:
+    found = find_first_matches([f"(?i){row.kernels}" for row in rows], names)
+    return [None if number is None else rows[number] for number in found]
+
+
+@lru_cache(maxsize=1 << 14)
+def _match_operator(operator: str) -> _Row | None:
+    return next((row for pattern, row in _OPERATORS if pattern.search(operator)), None)

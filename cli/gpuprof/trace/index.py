@@ -13,7 +13,7 @@ from gpuprof.protocol.labels import RECOMPUTE
 from gpuprof.trace import classify
 from gpuprof.trace.arrays import NONE, UNKNOWN, Ints, Mask, look_up, np, to_array, to_series
 from gpuprof.trace.events import Columns, Events, Threads, Work
-from gpuprof.trace.families import FAMILIES, IN_GRAPHS, classify_kernel
+from gpuprof.trace.families import FAMILIES, IN_GRAPHS, classify_kernel, learn_kernels
 from gpuprof.trace.model import Trace
 from gpuprof.trace.tracks import Layer, Moments
 from gpuprof.trace.waits import find_blocking_calls
@@ -77,16 +77,22 @@ class Index:
         return Work(table)
 
     @cached_property
+    def launching_operators(self) -> Ints:
+        """For each piece of work, the id of the innermost operator around its launch, or NONE."""
+        return self.find_span("op", self.work.thread, self.work.launch_start)
+
+    @cached_property
     def families(self) -> Ints:
         """For each piece of work, a position in FAMILIES. It is NONE for copies and memsets."""
-        work, ops = self.work, self.spans("op")
-        operator = look_up(ops.name, ops.on_threads.find_innermost(work.thread, work.launch_start))
+        work, ops = self.work, self.all_spans
+        operator = look_up(ops.name, self.launching_operators)
+        learn_kernels(work.names)
         names, operators = work.names, [*ops.names, ""]
         pairs = work.name.astype(np.int64) * len(operators) + operator % len(operators)
-        distinct = pl.Series(pairs).unique().sort().to_numpy()
+        distinct = np.sort(pl.Series(pairs).unique().to_numpy())
         found = [
             FAMILIES.index(classify_kernel(names[kernel], operators[launcher]))
-            for kernel, launcher in zip(*np.divmod(distinct, len(operators)), strict=True)
+            for kernel, launcher in np.column_stack(np.divmod(distinct, len(operators))).tolist()
         ]
         family = np.array(found, dtype=np.int8)[np.searchsorted(distinct, pairs)]
         family[work.has_kind("graph")] = FAMILIES.index(IN_GRAPHS)

@@ -177,6 +177,3 @@ class Union:
         unspent = np.where(begun > 0, np.maximum(self.end[begun - 1] - times, 0), 0)
         covered: Ints = self._before[begun] - unspent
         return covered
-
-
-NEVER = Union(*np.zeros((2, 0), dtype=np.int64))

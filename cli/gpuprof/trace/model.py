@@ -1,9 +1,9 @@
 """What every reader gives and everything after it takes: a few tables with fixed schemas."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import Flag, auto
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any
 
 import polars as pl
@@ -165,23 +165,29 @@ class Device:
         return cls(name or "", (major, minor) if major and minor is not None else None, *more)
 
 
+def _share_empty(schema: pl.Schema) -> Callable[[], pl.DataFrame]:
+    return cache(lambda: schema.to_frame())
+
+
 @dataclass(frozen=True)
 class Trace:
     """One profile. Times are nanoseconds from its first event; whatever is unknown is null."""
 
-    activities: pl.DataFrame = field(default_factory=ACTIVITIES.to_frame)
-    calls: pl.DataFrame = field(default_factory=CALLS.to_frame)
-    spans: pl.DataFrame = field(default_factory=SPANS.to_frame)
-    waits: pl.DataFrame = field(default_factory=WAITS.to_frame)
-    samples: pl.DataFrame = field(default_factory=SAMPLES.to_frame)
-    stacks: pl.DataFrame = field(default_factory=STACKS.to_frame)
-    allocations: pl.DataFrame = field(default_factory=ALLOCATIONS.to_frame)
-    paging: pl.DataFrame = field(default_factory=PAGING.to_frame)
-    counters: pl.DataFrame = field(default_factory=COUNTERS.to_frame)
-    totals: pl.DataFrame = field(default_factory=TOTALS.to_frame)
-    messages: pl.DataFrame = field(default_factory=MESSAGES.to_frame)
-    steps: pl.DataFrame = field(default_factory=STEPS.to_frame)  # filled in by trace.steps
-    all_steps: pl.DataFrame = field(default_factory=STEPS.to_frame)  # if a selection dropped some
+    activities: pl.DataFrame = field(default_factory=_share_empty(ACTIVITIES))
+    calls: pl.DataFrame = field(default_factory=_share_empty(CALLS))
+    spans: pl.DataFrame = field(default_factory=_share_empty(SPANS))
+    waits: pl.DataFrame = field(default_factory=_share_empty(WAITS))
+    samples: pl.DataFrame = field(default_factory=_share_empty(SAMPLES))
+    stacks: pl.DataFrame = field(default_factory=_share_empty(STACKS))
+    allocations: pl.DataFrame = field(default_factory=_share_empty(ALLOCATIONS))
+    paging: pl.DataFrame = field(default_factory=_share_empty(PAGING))
+    counters: pl.DataFrame = field(default_factory=_share_empty(COUNTERS))
+    totals: pl.DataFrame = field(default_factory=_share_empty(TOTALS))
+    messages: pl.DataFrame = field(default_factory=_share_empty(MESSAGES))
+    steps: pl.DataFrame = field(default_factory=_share_empty(STEPS))  # filled in by trace.steps
+    all_steps: pl.DataFrame = field(
+        default_factory=_share_empty(STEPS)
+    )  # if a selection dropped some
 
     # Nsight Compute's launches: its own, or those of a report that was given beside it.
     replays: Sequence[Replay] = field(default_factory=list)
@@ -286,10 +292,14 @@ class Trace:
 def conform(schema: pl.Schema, frames: Iterable[pl.DataFrame]) -> pl.DataFrame:
     """Stack frames as one table of this schema, with nulls for the columns that they lack."""
 
+    @cache
+    def make_nulls(dtype: pl.DataType, count: int) -> pl.Series:
+        return pl.Series(dtype=dtype).clear(count)
+
     def shape(frame: pl.DataFrame, names: Sequence[str]) -> pl.DataFrame:
-        present = set(frame.columns)
+        present = {column.name: column for column in frame}
         columns = (
-            frame[name] if name in present else _make_nulls(name, schema[name], frame.height)
+            present[name] if name in present else make_nulls(schema[name], frame.height).alias(name)
             for name in names
         )
         return pl.DataFrame(
@@ -303,10 +313,6 @@ def conform(schema: pl.Schema, frames: Iterable[pl.DataFrame]) -> pl.DataFrame:
     present = [name for name in schema if any(name in frame.columns for frame in full)]
     stacked = pl.concat(shape(frame, present) for frame in full) if len(full) > 1 else full[0]
     return shape(stacked, schema.names())
-
-
-def _make_nulls(name: str, dtype: pl.DataType, count: int) -> pl.Series:
-    return pl.Series(name, dtype=dtype).clear(count)
 
 
 def from_rows(schema: pl.Schema, rows: Iterable[Mapping[str, Any]]) -> pl.DataFrame:

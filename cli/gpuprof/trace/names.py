@@ -22,6 +22,7 @@ MEMORY_ENDINGS = {
     "growth": " memory gained since the capture began (bytes)",
 }
 
+_FEW_ROWS = 2000
 _SMALL_TABLE = 1 << 14
 _DIRECTION = re.compile(r"\b[HDAP]to[HDAP]\b")
 _API_VERSION = re.compile(r"(_v\d+|_ptsz|_ptds)+$")
@@ -46,6 +47,11 @@ def renamed(names: pl.Series, rename: Callable[[str], str | None]) -> pl.Series:
 
 def derive(names: pl.Series, describe: Callable[[str], tuple[str | None, ...]]) -> list[pl.Series]:
     """The same, with a column for each of the function's results."""
+    if len(names) < _FEW_ROWS:  # for which Python is quicker than a dozen calls of Polars
+        given, nothing = names.to_list(), (None,) * len(describe(""))
+        found = {name: nothing if name is None else describe(name) for name in set(given)}
+        rows = [found[name] for name in given]
+        return [pl.Series(names.name, [row[n] for row in rows], Name) for n in range(len(nothing))]
     distinct = names.unique().drop_nulls()
     columns = (
         zip(*map(describe, distinct), strict=True) if len(distinct) else [[]] * len(describe(""))
@@ -179,9 +185,8 @@ def without_parameters(name: str) -> str:
     """`f<g(int)>(float*)` is `f<g(int)>`. A remark, as in `Memset (Device)`, stays."""
     if not name.endswith(")"):
         return name
-    depth = 0
-    for index in range(len(name) - 1, 0, -1):
-        depth += {")": 1, "(": -1}.get(name[index], 0)
-        if depth == 0:
+    index, opened = len(name), 0
+    while (index := name.rfind("(", 1, index)) > 0:
+        if (opened := opened + 1) >= name.count(")", index):
             return name if name[index - 1] == " " else name[:index]
     return name

@@ -11,11 +11,10 @@ unless what recurs sooner is complete in itself.
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import pairwise
-
-import polars as pl
+from typing import TYPE_CHECKING, Any
 
 from gpuprof.trace import families
-from gpuprof.trace.arrays import NONE, Ints, Mask, np, split_by
+from gpuprof.trace.arrays import NONE, Ints, Mask, np, split_by, sum_by
 from gpuprof.trace.events import Events, Work, drop_unclosed, number_rows
 from gpuprof.trace.index import Index
 from gpuprof.trace.model import SPANS, from_rows
@@ -23,11 +22,15 @@ from gpuprof.trace.names import REPEAT
 from gpuprof.trace.set_up import NOTICEABLE
 from gpuprof.trace.spelling import base_name
 
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
 # Tokens. Those from _KERNEL up are a family, or the name of a kernel that has none.
 _BOUNDARY, _OPTIMIZER, _GRAPH, _KERNEL = range(4)  # a boundary is a wait, or a copy over the bus
 _FEWEST = 3
 LONGEST_TURN = 4  # of optimizers that take turns
 _ANCHOR_LENGTHS = (1, 2, 4, 8, 16, 32)
+_ODD_NUMBER = 0x9E3779B97F4A7C15  # for hashing
 _SEARCHED_TOKENS = 1 << 18
 _LONGEST_LAYER = 128  # launches
 _DRIFT = 0.1  # between the lengths of two steps
@@ -94,7 +97,7 @@ def _list_launches(index: Index, work: Work) -> _Launches:
     lane = number_rows(work.table.frame.select("device", "stream")[work.rows], ["device", "stream"])
     is_main = lane == np.bincount(lane, work.length * is_compute).argmax()
     team = np.unique(work.thread[is_main & work.is_launched])
-    is_copy = work.series("direction").is_in(["HtoD", "DtoH"]).fill_null(False).to_numpy()
+    is_copy = work.has_text("direction", "HtoD", "DtoH")
     is_kept = (is_compute | is_copy) & ~work.matches("splitKreduce")  # only some sizes need it
     is_kept &= work.column("device") == work.column("device")[is_main.argmax()]
     is_kept &= np.isin(work.thread, team) if len(team) else is_main | is_copy
@@ -220,41 +223,48 @@ def _list_anchors(launches: _Launches) -> Iterator[Ints]:
     first = max((count - _SEARCHED_TOKENS) // 2, 0)
     searched = slice(first, first + _SEARCHED_TOKENS)
     worked = np.cumsum(launches.kernel_ns[searched])
-    runs, frames = {1: launches.token.astype(np.uint64) + np.uint64(1)}, []
-    for length in (length for length in _ANCHOR_LENGTHS if length * _FEWEST <= count):
-        if half := length // 2:
-            mixed = pl.Series(runs[half][:-half]).hash().to_numpy()
-            runs[length] = mixed + runs[half][half:]
-        run = runs[length][searched]
-        columns = {"run": run, "at": np.arange(len(run)), "worked": worked[: len(run)]}
-        frames.append(pl.DataFrame(columns).with_columns(length=length))
-    if not frames:
-        return
-    gap, ns = pl.col("at").diff(), pl.col("worked").diff()
-    is_even = (gap - gap.median()).abs() <= _DRIFT * gap.median()
-    found = (
-        pl.concat(frames)
-        .group_by("length", "run")
-        .agg(
-            period=gap.median(),
-            even=is_even.sum(),
-            gaps=gap.count(),
-            ns=(ns.filter(is_even).sum() + ns.median()).clip(None, int(worked[-1])),
-            first=pl.col("at").first(),
-        )
-        .filter(
-            pl.col("even") >= _FEWEST - 1, pl.col("even") > pl.col("gaps") / 2, pl.col("ns") > 0
-        )
-        .filter(pl.col("ns") >= _NEARLY_ALL * pl.col("ns").max())
-        .with_columns(uneven=pl.col("gaps") - pl.col("even"))
-        .sort(-pl.col("period"), "uneven", -pl.col("even").cast(pl.Int64), "length", "first")
-        .unique("period", keep="first", maintain_order=True)
-    )
-    for length, run, period in found.select("length", "run", "period").rows():
-        places = np.flatnonzero(runs[length] == np.uint64(run))
+    runs = {1: launches.token.astype(np.uint64) + np.uint64(1)}
+    for length in (length for length in _ANCHOR_LENGTHS[1:] if length * _FEWEST <= count):
+        half = runs[length // 2]
+        mixed = half[: -length // 2] * np.uint64(_ODD_NUMBER)
+        runs[length] = (mixed ^ mixed >> np.uint64(29)) + half[length // 2 :]
+    found = {length: _rate_anchors(own[searched], worked) for length, own in runs.items()}
+    least = _NEARLY_ALL * max(ns.max(initial=0) for *_, ns in found.values())
+    best: dict[float, tuple[int, ...]] = {}
+    for length, (*columns, ns) in found.items():
+        for period, uneven, even, at in zip(
+            *(own[ns >= least].tolist() for own in columns), strict=True
+        ):
+            rank = uneven, -even, length, at
+            best[period] = min(best.get(period, rank), rank)
+    for period, (*_, length, at) in sorted(best.items(), reverse=True):
+        places = np.flatnonzero(runs[length] == runs[length][first + at])
         even = np.flatnonzero(np.abs(np.diff(places) - period) <= _DRIFT * period)
         if len(even) * period > (places[even[-1] + 1] - places[even[0]]) / 2:
             yield places[even[0] : even[-1] + 2]
+
+
+def _rate_anchors(runs: "NDArray[np.uint64]", worked: Ints) -> "tuple[NDArray[Any], ...]":
+    """For each run that mostly recurs at even distances: that distance, how many are not even and
+    how many are, its first place, and the work in its even repeats."""
+    order = np.argsort(runs, kind="stable")
+    is_again = runs[order[1:]] == runs[order[:-1]]
+    earlier, later = order[:-1][is_again], order[1:][is_again]
+    _, firsts, group, counts = np.unique(np.cumsum(~is_again)[is_again], True, True, True)
+
+    def find_medians(values: Ints) -> "NDArray[np.float64]":
+        ordered = values[np.lexsort((values, group))]
+        return np.asarray((ordered[firsts + (counts - 1) // 2] + ordered[firsts + counts // 2]) / 2)
+
+    gap, ns = later - earlier, worked[later] - worked[earlier]
+    period = find_medians(gap)
+    is_even = np.abs(gap - period[group]) <= _DRIFT * period[group]
+    even = np.bincount(group[is_even], minlength=len(counts))
+    held = np.minimum(
+        sum_by(group, ns * is_even, len(counts)) + find_medians(ns), worked[-1:].sum()
+    )
+    is_kept = (even >= _FEWEST - 1) & (even > counts / 2) & (held > 0)
+    return tuple(own[is_kept] for own in (period, counts - even, even, earlier[firsts], held))
 
 
 def _are_whole(tokens: Ints, anchors: Ints, outer: Ints) -> bool:

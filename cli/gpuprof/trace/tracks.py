@@ -23,7 +23,16 @@ class Track:
         """The intervals that are open at some time from `first` to `last`."""
         since = int(np.searchsorted(self._block_reach, first, side="right")) * BLOCK_ROWS
         until = int(np.searchsorted(self.start, last, side="right"))
-        return self[since + np.flatnonzero(self.end[since:until] > first)]
+        # Those that start in that time are all kept, so only the few before need a look.
+        begun = max(int(np.searchsorted(self.start, first, side="right")), since)
+        earlier, later = (
+            self[since + np.flatnonzero(self.end[since:begun] > first)],
+            self[begun:until],
+        )
+        columns = ("positions", "start", "end")
+        return Track(
+            *(np.concatenate([getattr(own, c) for own in (earlier, later)]) for c in columns)
+        )
 
     def find_innermost(self, times: Ints) -> Ints:
         return look_up(self.positions, intervals.innermost(self.start, self.end, times))
@@ -35,6 +44,10 @@ class Track:
             clear = np.flatnonzero(self.start[1:] > np.maximum.accumulate(self.end)[:-1]) + 1
             cuts = clear[np.flatnonzero(np.diff(clear // BLOCK_ROWS)) + 1].tolist()
         return (self[slice(*block)] for block in itertools.pairwise([0, *cuts, len(self.start)]))
+
+    @cached_property
+    def union(self) -> intervals.Union:
+        return intervals.Union(self.start, self.end)
 
     @cached_property
     def _block_reach(self) -> Ints:
@@ -95,7 +108,7 @@ class Layer:
     def covers(self, track: Ints, time: Ints) -> Mask:
         covered = np.zeros(len(time), dtype=bool)
         for own, positions in self._pair_with(track):
-            covered[positions] = intervals.Union(own.start, own.end).covers(time[positions])
+            covered[positions] = own.union.covers(time[positions])
         return covered
 
     def _pair_with(self, track: Ints) -> Iterator[tuple[Track, Ints]]:

@@ -23,23 +23,21 @@ def find_awaited_copies(calls: Events, work: Work) -> Mask:
     is_copy = np.append(calls.matches(classify.CALL_KINDS["copy"]), False)[work.launch]
     is_plain = np.append(~calls.matches("Async"), False)[work.launch]
     returned = look_up(calls.end, work.launch)
-    is_pinned = work.series("target_memory").eq_missing("pinned").to_numpy()
+    is_pinned = work.has_text("target_memory", "pinned")
     has_begun = work.start < returned
     is_over = work.end <= returned + np.where(is_pinned | has_begun, CLOCK_ERROR_NS, 0)
-    is_down = work.has_direction("DtoH") & (is_plain | ~is_pinned) & is_over
-    is_up = work.has_direction("HtoD") & (is_plain | is_large_pageable_copy(work)) & has_begun
+    is_down = work.has_text("direction", "DtoH") & (is_plain | ~is_pinned) & is_over
+    is_up = work.has_text("direction", "HtoD") & (is_plain | is_large_pageable_copy(work)) & has_begun
     return np.asarray(is_copy & (is_down | is_up))
 
 
 def is_large_pageable_copy(work: Work) -> Mask:
     """Pinning does nothing for a few bytes, such as those of `.item()`."""
     found = work.has_kind("memcpy") & (work.column("bytes") >= _LARGE_COPY_BYTES)
-    if found.any():
-        source, target = (work[found].series(f"{end}_memory") for end in ("source", "target"))
-        is_pageable = source.eq_missing("pageable") | target.eq_missing("pageable")
-        on_host = source.is_in(["pageable", "pinned"]) & target.is_in(["pageable", "pinned"])
-        found[found] = (is_pageable & ~on_host.fill_null(False)).to_numpy()
-    return found
+    ends = "source_memory", "target_memory"
+    is_pageable = work.has_text(ends[0], "pageable") | work.has_text(ends[1], "pageable")
+    from_host, to_host = (work.has_text(end, "pageable", "pinned") for end in ends)
+    return np.asarray(found & is_pageable & ~(from_host & to_host))
 
 
 def find_awaited_kernels(calls: Events, kernels: Work) -> Mask:

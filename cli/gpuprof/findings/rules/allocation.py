@@ -11,6 +11,14 @@ def _explain(gpu: Gpu, claim: Claim) -> Fault:
             "torch's allocator is still growing. If shapes vary, set "
             "`PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True`; if not, raise --warmup."
         )
+    calls, ops = gpu.rank.index.calls, gpu.rank.index.spans("op")
+    frees = calls[calls.matches("Free$") & gpu.rank.is_analysed(calls)]
+    if frees.length[frees.start_inside(ops[ops.matches("convolution")])].sum() > claim.ns / 3:
+        advice = (
+            "The convolutions empty torch's cache, as they do after searching for an algorithm at "
+            "each new shape. Keep the inputs' shapes fixed, turn `cudnn.benchmark` off, or capture "
+            "later steps."
+        )
     return Fault(claim.ns, describe_idling(gpu, claim), advice, edit=spare(claim))
 
 

@@ -45,7 +45,7 @@ def _advise(gpu: Gpu, waits: Events, source: Source | None) -> Advice:
             "Remove the `torch.cuda.synchronize()`, unless it is there to time something.",
             "synchronize",
         )
-    uploads = work.launch[work.has_direction("HtoD")]
+    uploads = work.launch[work.has_text("direction", "HtoD")]
     if _is_most(waits, np.isin(waits.rows, uploads) | np.isin(waits.rows - 1, uploads)):
         return advise_pinning(job)
     if index.is_training:

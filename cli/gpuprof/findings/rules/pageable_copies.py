@@ -28,7 +28,7 @@ def _explain(gpu: Gpu) -> Fault | None:
         "Use pinned buffers (cudaHostAlloc), and copy asynchronously on a second stream."
     )
     if gpu.rank.index.uses_torch:
-        is_up = 2 * copies.length[copies.has_direction("HtoD")].sum() > total
+        is_up = 2 * copies.length[copies.has_text("direction", "HtoD")].sum() > total
         advice = advise_pinning(gpu.rank.settings) if is_up else Advice(_TO_HOST)
     return Fault(lost, evidence, *advice, source=gpu.locate(copies))
 

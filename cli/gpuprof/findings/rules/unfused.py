@@ -10,7 +10,7 @@ from gpuprof.roofline.arguments import PRECISION_BYTES
 from gpuprof.roofline.calls import find_calls
 from gpuprof.roofline.peaks import LATENCY_NS
 from gpuprof.roofline.traffic import REDUCTION
-from gpuprof.trace.arrays import np
+from gpuprof.trace.arrays import np, sum_by
 from gpuprof.trace.classify import stem
 from gpuprof.trace.phases import find_phases
 
@@ -52,13 +52,15 @@ def _explain_by_kernels(gpu: Gpu) -> Fault | None:
     work = work[np.lexsort((work.start, work.column("stream")))]
     is_own = work.matches(r"at::native::(\w+_)?elementwise_kernel")
     chain = np.cumsum(~is_own)[is_own]
-    counts, times = np.bincount(chain)[chain], np.bincount(chain, work.length[is_own])[chain]
-    work = work[is_own][(counts >= _SHORTEST_RUN) & (times > 2 * LATENCY_NS * counts)]
+    counts, ns_in_run = np.bincount(chain)[chain], np.bincount(chain, work.length[is_own])[chain]
+    work = work[is_own][(counts >= _SHORTEST_RUN) & (ns_in_run > 2 * LATENCY_NS * counts)]
     if not len(work):
         return None
     phases, places = find_phases(index), Counter[str | None]()
     around = phases.on_processes.find_innermost(work.process, work.launch_start)
-    for name, ns in zip(phases.name_at(around), work.length.tolist(), strict=True):
+    times = sum_by(around + 1, work.length, len(phases) + 1)
+    used = np.flatnonzero(times)
+    for name, ns in zip(phases.name_at(used - 1), times[used].tolist(), strict=True):
         places[name and stem(name)] += ns
     lost, place = gpu.measure(work), places.most_common(1)[0][0]
     evidence = (

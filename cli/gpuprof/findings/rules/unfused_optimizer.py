@@ -2,6 +2,7 @@ from gpuprof.findings.advice import advise_fusing_update
 from gpuprof.findings.base import Claimant, Fault, Rule, measure_claim
 from gpuprof.measure.host_time import find_known_phases, name_phase
 from gpuprof.measure.idle import IdlePieces
+from gpuprof.measure.overhead import NEVER
 from gpuprof.measure.rank import Gpu, Rank
 from gpuprof.measure.scale import LARGE_SHARE
 from gpuprof.protocol.labels import OPTIMIZER
@@ -9,7 +10,7 @@ from gpuprof.replay.changes import Edit
 from gpuprof.trace.arrays import NONE, Mask, np
 from gpuprof.trace.events import Work
 from gpuprof.trace.index import Index
-from gpuprof.trace.intervals import NEVER, Union
+from gpuprof.trace.intervals import Union
 
 # The tensors that are read or written for each weight: by a fused Adam, and by a mean operator.
 _FUSED_TENSORS, _OPERATORS_TENSORS = 7, 2.6

@@ -32,7 +32,7 @@ from gpuprof.wording import counted
 
 _YEAR_2001_US = 10**15
 # For a low estimate of the memory that a trace needs.
-_USUAL_COMPRESSION, _FILE_BYTES_PER_BYTE = 10, 2
+_FILE_BYTES_PER_BYTE = 2
 
 
 def recognises(source: Source) -> bool:
@@ -43,8 +43,9 @@ def recognises(source: Source) -> bool:
 
 
 def read(source: Source, parts: Part) -> Trace:
-    size = source.path.stat().st_size * (_USUAL_COMPRESSION if source.compressed else 1)
-    needed = size // (_FILE_BYTES_PER_BYTE if Part.SPANS in parts else 2 * _FILE_BYTES_PER_BYTE)
+    needed = source.likely_bytes // (
+        _FILE_BYTES_PER_BYTE if Part.SPANS in parts else 2 * _FILE_BYTES_PER_BYTE
+    )
     memory.require_room(needed, source.name, limits.advise_on_size(parts))
     found = collected_in_shares(source, parts)
     slices, stray_ends = pairs.paired(found.halves, found.ids)

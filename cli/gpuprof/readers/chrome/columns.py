@@ -22,7 +22,7 @@ from gpuprof.trace.model import BLOCK, GRID, Name, Part
 _NO_TEXT = msgspec.Raw(b"")
 _MICROSECONDS = pl.Decimal(38, 3)
 _VALUES = pl.Schema({"key": pl.String, "value": pl.Float64})
-_ROWS_AT_ONCE = 100_000
+_ROWS_AT_ONCE, _SHORT_TEXT = 100_000, 20_000
 
 
 def _key(name: str, default: Any = None) -> Any:
@@ -292,5 +292,8 @@ def _decoded(
 
 def _as_texts(field: str, pieces: list[bytes]) -> pl.Series:
     """Values that NULs separate as a text column, without making a Python string of each."""
-    texts: pl.Series = pl.Series([b"\0".join(pieces).decode()]).str.split("\0")[0]
+    text = b"\0".join(pieces).decode()
+    if len(text) < _SHORT_TEXT:
+        return pl.Series(field, text.split("\0"))
+    texts: pl.Series = pl.Series([text]).str.split("\0")[0]
     return texts.alias(field)

@@ -57,9 +57,11 @@ def _borders(source: Source) -> list[int]:
     size = source.path.stat().st_size
     if size < 2 * HEAD_START_BYTES or b"\0" in source.head[:8]:  # only its start says it is UTF-16
         return []
-    from gpuprof.system import processes
+    from gpuprof.system import memory, processes
 
-    count = min(processes.cores(), size // HEAD_START_BYTES, _MOST_SHARES)
+    # Their results are in memory twice, as they are handed over.
+    room = memory.count_affordable_workers(0, kept_bytes=size)
+    count = min(processes.cores(), size // HEAD_START_BYTES, _MOST_SHARES, room)
     pattern, found = re.compile(BETWEEN_EVENTS.pattern.encode()), set()
     with source.path.open("rb") as file:
         for index in range(1, count):
