@@ -197,7 +197,7 @@ def run(command: Sequence[object]) -> Timing:
 
 
 def gpuprof(*arguments: object) -> list[object]:
-    form = [] if arguments[0] == "timeline" else ["--format", "json"]
+    form = [] if arguments[0] in ("timeline", "report") else ["--format", "json"]
     return [Path(sys.executable).with_name("gpuprof"), *arguments, *form]
 
 
@@ -319,6 +319,10 @@ def questions(bench: Bench) -> Iterator[Result]:
 def small_ranks(bench: Bench) -> Iterator[Result]:
     command = gpuprof("analyze", bench.ranks(SMALL_RANK, 1000))
     yield bench.beside_baseline("1,000 small ranks: `analyze`", command)
+    page = "-o", bench.folder / "report.html", "--force"
+    yield bench.beside_baseline(
+        "300 small ranks: `report`", gpuprof("report", bench.ranks(SMALL_RANK, 300), *page)
+    )
 
 
 def names(bench: Bench) -> Iterator[Result]:

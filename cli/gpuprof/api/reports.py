@@ -22,6 +22,8 @@ from gpuprof.tables.base import Grouping
 from gpuprof.trace.index import Index
 from gpuprof.trace.model import Part
 
+_PICTURED = 4  # files. Only the first that can be read is shown
+
 
 class _Survey(NamedTuple):
     observations: analyze.Observations
@@ -81,7 +83,7 @@ def _survey(measures: bool, index: Index, position: int, count: int) -> _Survey:
         analyze.observe(index, position),
         summary.tally(USUAL_TABLES, Grouping(), index, position, count),
         results.measure_one(index, position, count) if measures else [],
-        draw_picture(index),
+        draw_picture(index) if position < _PICTURED else Picture(None, index.trace.source, 0, []),
         memory.measure(index, position),
     )
 

@@ -8,6 +8,7 @@ import os
 import re
 import signal
 import sys
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
@@ -16,15 +17,16 @@ from typing import IO, NoReturn
 from gpuprof import units
 from gpuprof.system import memory
 
-_PR_SET_PDEATHSIG = 1
+_PR_SET_PDEATHSIG, _M_ARENA_MAX = 1, -8
 _PASSED_ON = {signal.SIGINT, signal.SIGTERM, signal.SIGHUP}
 _DEATHS = (signal.SIGABRT, signal.SIGKILL, signal.SIGSEGV, signal.SIGBUS)
 _OUT_OF_MEMORY = 99  # the child's status
+_LEAST_BYTES = 128 << 20  # that loading Polars takes
 _BYTES_PER_THREAD = 512 << 20  # each of Polars' has a stack, and heaps that it never gives back
 _SIGNS = re.compile(
     r"(?i)out of memory|memory allocation|(cannot|failed to|unable to) (allocate|map|spawn|create "
     r"thread)"
-    r"|start new thread|MemoryError|bad_alloc|(code:|error) "
+    r"|start new thread|MemoryError|SystemError|binary is missing|bad_alloc|(code:|error) "
     rf"({errno.ENOMEM}|{errno.EAGAIN})\b|pthread_create"
 )
 _is_watched = ContextVar("is_watched", default=False)
@@ -43,13 +45,19 @@ def watched() -> Iterator[None]:
     os.environ.setdefault("POLARS_MAX_THREADS", str(threads))
     with tempfile.TemporaryFile() as native_log:
         before = signal.pthread_sigmask(signal.SIG_BLOCK, {*_PASSED_ON, signal.SIGCHLD})
+        if limit < _LEAST_BYTES:
+            _end_as(_OUT_OF_MEMORY, native_log, limit)
         if child := os.fork():
             _end_as(_wait_for(child, native_log), native_log, limit)
-        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL, 0, 0, 0)
+        libc = ctypes.CDLL(None)
+        libc.prctl(_PR_SET_PDEATHSIG, signal.SIGKILL, 0, 0, 0)
+        if hasattr(libc, "mallopt"):  # glibc's, which reserves 64 MiB of addresses for each thread
+            libc.mallopt(_M_ARENA_MAX, threads)
         signal.pthread_sigmask(signal.SIG_SETMASK, before)
         sys.stderr = os.fdopen(os.dup(2), "w", 1, errors="backslashreplace")
         os.dup2(native_log.fileno(), 2)
     _is_watched.set(True)
+    warnings.filterwarnings("error", "Polars binary is missing")  # if it could not be mapped
     try:
         yield
     except BaseException as error:
