@@ -282,8 +282,9 @@ def test_every_command_agrees_on_the_step_and_no_gain_exceeds_it(corpus, nsys, p
 @pytest.mark.parametrize("name", WITH_EVENTS)
 def test_sums_in_sql_are_the_references(corpus, nsys, name):
     sums = "SELECT count(*) AS calls, coalesce(sum(duration_ns), 0) AS total_ns FROM"
-    rows = as_json("query", f"{sums} activities UNION ALL {sums} calls", corpus / name)["rows"]
-    for row, groups in zip(rows, (KINDS, ["api"]), strict=True):
+    profile = gpuprof.load(corpus / name)
+    for table, groups in (("activities", KINDS), ("calls", ["api"])):
+        (row,) = profile.query(f"{sums} {table}").rows.to_dicts()
         assert row == {
             key: sum(EXPECTED[name].get(g, {}).get(key, 0) for g in groups) for key in row
         }

@@ -112,7 +112,7 @@ def test_errors_name_no_flags(load, mistake, fix):
 
 
 def test_the_cache_can_be_turned_off():
-    path = simulate("a.json", 1, steps=40)
+    path = simulate("a.json", 1, padding="x" * 2**20)  # a small file is never cached
     gpuprof.load(path, cache=False).analyze()
     assert not cache.entries()
     gpuprof.load(path)

@@ -76,6 +76,16 @@ def test_scrub_hides_what_names_hold_and_keeps_them_apart():
     assert list(found["ops"]) == ["jit(f)/jit(main)/conv"]
 
 
+def test_scrubbed_ranges_are_grouped_as_they_were():
+    names = ["/net/Conv", "/net/Conv_1", "/net/Relu", "/head/Relu", "TensorRT:/net/Pad"]
+    events = [event(name, 2 * n, 1, "user_annotation") for n, name in enumerate(names)]
+    profile = gpuprof.load(chrome_file(events))
+    scrubbed = gpuprof.load(profile.scrub("s.json").path)
+    assert list_figures(scrubbed) == list_figures(profile)
+    assert len(scrubbed.analyze().phases) == 4
+    assert "TensorRT:/net/Pad" in scrubbed.spans["name"]
+
+
 @pytest.mark.parametrize(
     "make", [nsys_file, lambda: report_file(launch()), lambda: text_file(NVPROF_SUMMARY)]
 )

@@ -17,10 +17,8 @@ from gpuprof.trace.scrubbing import Scrubber
 
 REMAINS = (
     "It has no host or user names, folders, command lines or environment. It still has the names "
-    "of "
-    "kernels, operators, modules, ranges, threads, source files, packages and functions; shapes "
-    "and "
-    "scalar arguments; the GPU's model; process ids; and the time of the capture."
+    "of kernels, operators, modules, ranges, threads, source files, packages and functions; shapes "
+    "and scalar arguments; the GPU's model; process ids; and the time of the capture."
 )
 
 

@@ -84,7 +84,7 @@ class Forecaster:
         text = _describe(finding, rule, round(alone * scale))
         text += " (never checked against real GPU runs)." if changes.unchecked else "."
         if is_host_bound(outcome):
-            text += " The host would then set the pace, and its speed varies, so that is rough."
+            text += " The host would then set the pace, so that is rough."
         return replace(finding, prediction=text)
 
     def _find_obstacle(self, rule: Rule, changes: Changes) -> str:

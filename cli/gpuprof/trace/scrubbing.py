@@ -10,6 +10,7 @@ import polars as pl
 
 from gpuprof.protocol import libraries
 from gpuprof.protocol.journal import Journal
+from gpuprof.trace.classify import stem
 from gpuprof.trace.lines import FRAME
 from gpuprof.trace.model import Name, Trace
 from gpuprof.trace.names import renamed
@@ -23,6 +24,8 @@ _IN_LIBRARY = re.compile(r"(?:site|dist)-packages[/\\].*|/lib/python\d[\d.t]*/(?
 _FILE = re.compile(r"(.*)[/\\]([^/\\?]+\.[A-Za-z]\w{0,9})")
 _USER = re.compile(r"(?:[/\\](?:home|Users)[/\\]+|torchinductor_)([\w.-]+)")
 _ADDRESS = re.compile(r"[\w.+-]+@[\w-]+(?:\.[\w-]+)*|\b\d{1,3}(?:\.\d{1,3}){3}\b")
+_AS_LETTERS = str.maketrans("0123456789", "abcdefghij")
+_LAYER = "TensorRT:"  # its layers have ONNX's names, such as /encoder/0/Conv
 _FREE_TEXT = ("range", "mark", "python")  # kinds of span that a program names as it likes
 
 
@@ -106,15 +109,22 @@ class Scrubber:
                 return self._hide_path(frame[1]) + line[frame.end(1) :]
             return _PATH.sub(lambda path: self._hide_path(path[0]), line)
 
-        return "\n".join(map(hide, text.split("\n"))) if "/" in text or "\\" in text else text
+        if text.startswith(_LAYER) or not ("/" in text or "\\" in text):
+            return text
+        return "\n".join(map(hide, text.split("\n")))
 
     def _hide_path(self, path: str) -> str:
         """A file keeps its name, and paths that differ stay apart."""
         if inside := _IN_LIBRARY.search(path):
             return inside[0]
         file = None if "://" in path else _FILE.fullmatch(path)
-        hidden = f"folder{self._number(file[1])}/{file[2]}" if file else f"path{self._number(path)}"
+        hidden = f"folder{self._number(file[1])}/{file[2]}" if file else self._invent_name(path)
         return f"site-packages/{hidden}" if libraries.is_installed(path) else hidden
+
+    def _invent_name(self, path: str) -> str:
+        """Ranges are grouped without their trailing numbers, and must be grouped as before."""
+        letters = str(self._number(stem(path))).translate(_AS_LETTERS)
+        return f"path_{letters}{'' if stem(path) == path else self._number(path)}"
 
     def _number(self, text: str) -> int:
         return self._numbers.setdefault(text, len(self._numbers) + 1)
