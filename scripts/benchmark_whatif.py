@@ -1,4 +1,4 @@
-"""How well `gpuprof whatif` predicts, as the tables of docs/whatif-accuracy.md.
+"""How well `gpuprof whatif` predicts, for docs/whatif-accuracy.md.
 
     python scripts/benchmark_whatif.py [pairs] [replays] [waits] [live] [speed]
 

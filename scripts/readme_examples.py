@@ -40,4 +40,6 @@ if __name__ == "__main__":
         gpuprof("report", name, "-o", "report.html")
         photograph(Path("report.html"), ROOT / "docs/report.png")
     readme = ROOT / "README.md"
-    readme.write_text(re.sub(r"(?s)```console\n.*?```", lambda _: shown, readme.read_text()))
+    readme.write_text(
+        re.sub(r"(?s)```console\n\$ gpuprof analyze.*?```", lambda _: shown, readme.read_text())
+    )

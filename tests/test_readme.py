@@ -25,3 +25,14 @@ def test_each_command_works_as_typed():
         # A busy machine may be slower.
         is_judged = "--fail-above" in line and result.returncode in (3, 4)
         assert result.returncode == 0 or is_judged, line + result.stderr
+
+
+def test_each_link_of_the_manual_leads_somewhere():
+    for page in [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]:
+        for name, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+            target = page.parent / (name or page.name)
+            assert target.exists(), (page.name, name)
+            if anchor:
+                titles = re.findall(r"(?m)^#+ (.*)", target.read_text().lower())
+                anchors = [re.sub(r"[^\w -]", "", title).replace(" ", "-") for title in titles]
+                assert anchor in anchors, (page.name, name, anchor)

@@ -1,4 +1,4 @@
-"""Chrome trace JSON that Perfetto keeps whole. docs/timeline.md describes the format."""
+"""Chrome trace JSON that Perfetto keeps whole. docs/json.md describes the format."""
 
 import gzip
 import io
