@@ -27,7 +27,9 @@ def find_awaited_copies(calls: Events, work: Work) -> Mask:
     has_begun = work.start < returned
     is_over = work.end <= returned + np.where(is_pinned | has_begun, CLOCK_ERROR_NS, 0)
     is_down = work.has_text("direction", "DtoH") & (is_plain | ~is_pinned) & is_over
-    is_up = work.has_text("direction", "HtoD") & (is_plain | is_large_pageable_copy(work)) & has_begun
+    is_up = (
+        work.has_text("direction", "HtoD") & (is_plain | is_large_pageable_copy(work)) & has_begun
+    )
     return np.asarray(is_copy & (is_down | is_up))
 
 
