@@ -9,7 +9,16 @@ import polars as pl
 import pytest
 
 import gpuprof
-from builders import EPOCH_NS, LEGACY_CSV, NVPROF_SUMMARY, chrome_file, event, nsys_file, text_file
+from builders import (
+    EPOCH_NS,
+    LEGACY_CSV,
+    NVPROF_SUMMARY,
+    chrome_file,
+    event,
+    nsys_file,
+    steps_file,
+    text_file,
+)
 from gpuprof import units
 from support import ROOT, as_json, error, invoke, tables
 
@@ -152,3 +161,11 @@ def test_in_python_names_are_text():
 )
 def test_each_recipe_of_the_manual_gives_rows(sql):
     assert ask(sql, job("rank0.json"), job("rank1.json"))
+
+
+def test_a_stretch_of_time_keeps_set_up_apart_and_invents_none():
+    path = steps_file([900, *[100] * 6])
+    whole = as_json("analyze", path)
+    assert whole["set_up_ns"] == 900_000
+    assert as_json("analyze", path, "--from", "0ms")["step_time"] == whole["step_time"]
+    assert as_json("analyze", path, "--from", "1050us")["set_up_ns"] == 0

@@ -58,6 +58,11 @@ def test_scrub_hides_what_names_hold_and_keeps_them_apart():
         *("/home/alice/my secret/train.py(3): main", "C:\\Users\\bob\\secret\\net.py(9): forward"),
         *("load /data/secret/a.bin", "load /data/secret2/a.bin", "cd ~/secret", "s3://secret/x.pt"),
         *("on node17 as alice", "bob_run", "carol@secret.org", "to 10.1.2.3", "../secret/b.txt"),
+        *("load /mnt/My secret/secret/x.bin", "save runs/secret/last.pt", "secret/net.py(2): f"),
+        *("$HOME/secret/x", "a->/secret/ck", "[rank0]/secret/ck", "cc -I/secret/include"),
+        *("/runs/bs=8,secret=2/secret/m.pt", "/a/copy(1)/secret/f.bin", "to 2001:db8::7"),
+        *("python train.py --token secret", "NODE17 again", "torch/nn/modules/conv.py(1): forward"),
+        "/job:worker/replica:0",
         "/opt/secret/lib/python3.9/site-packages/torch/nn/module.py(1): call",
     ]
     events = [event(name, n, 1, "user_annotation") for n, name in enumerate(names)]
@@ -69,10 +74,13 @@ def test_scrub_hides_what_names_hold_and_keeps_them_apart():
         {"ph": "M", "name": "process_name", "pid": 1, "args": {"name": "python --key secret"}}
     ]
     invoke("scrub", chrome_file(events, host_name="node17.secret.org"), "-o", "s.json")
-    assert not re.findall(r"secret|alice|bob|carol|node17|10\.1", Path("s.json").read_text())
+    assert not re.findall(
+        r"(?i)secret|alice|bob|carol|node17|10\.1|db8", Path("s.json").read_text()
+    )
     found = tables("s.json", "--strict")
     assert len(found["ranges"]) == len(names)
     assert "site-packages/torch/nn/module.py(1): call" in found["ranges"]
+    assert {"torch/nn/modules/conv.py(1): forward", "/job:worker/replica:0"} < {*found["ranges"]}
     assert list(found["ops"]) == ["jit(f)/jit(main)/conv"]
 
 

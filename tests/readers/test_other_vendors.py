@@ -88,6 +88,32 @@ def test_one_runs_files_are_one_profile_however_they_are_named():
     assert tables(".") == tables("7_results.db")
 
 
+def test_a_file_that_is_read_beside_the_named_one_is_an_input_too():
+    path, beside = vendors.write_rocprof_csv(), Path("7_hip_api_trace.csv")
+    assert "also an input" in error("timeline", path, "-o", beside, "--force")
+    beside.write_text(beside.read_text().partition("\n")[2])
+    assert beside.name in error("summary", path, "--strict")
+
+
+def test_a_spreadsheets_row_of_totals_is_no_kernel():
+    text = vendors.ROCPROF_CSV["kernel_trace"]
+    totals = text.splitlines()[1].replace(vendors.KERNEL, "")
+    assert tables(text_file(f"{text}\n{totals}\n", "b.csv")) == tables(text_file(text, "a.csv"))
+
+
+def test_of_a_log_folders_runs_only_the_latest_is_read():
+    for run in ("2026_01_09", "2026_02_01"):
+        Path("log/plugins/profile", run).mkdir(parents=True)
+        vendors.write_rocpd().rename(f"log/plugins/profile/{run}/a.db")
+    found = as_json("summary", "log")
+    assert "ranks" not in found["tables"]
+    assert "2026_02_01" in found["warnings"][0]
+
+
+def test_nothing_is_predicted_for_work_that_no_launch_ties_to_its_steps(corpus):
+    assert "API calls" in error("whatif", corpus / "rocprofv3/908_results.json.gz")
+
+
 def test_damaged_records_of_rocprofv3_lose_no_others():
     text = vendors.make_rocprof_json().replace(
         b'"kernel_id": 5, "grid', b'"kernel_id": "x", "grid', 1

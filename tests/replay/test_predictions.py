@@ -192,9 +192,11 @@ def test_one_rank_alone_cannot_tell_waiting_from_transfer():
     assert "Give every rank's trace" in waiting and "gains nothing" in nothing
 
 
-def test_work_without_launches_gets_a_warning():
+def test_work_without_launches_gets_a_warning_or_if_it_is_all_a_refusal():
     steps = [span(n * MS, (n + 1) * MS, f"ProfilerStep#{n}", "step") for n in range(3)]
-    answer = Profile([make_trace(*steps, kernel(MS, 2 * MS))]).whatif(faster={"k": 2})
+    with pytest.raises(gpuprof.GpuprofError, match="API calls"):
+        Profile([make_trace(*steps, kernel(MS, 2 * MS))]).whatif(faster={"k": 2})
+    answer = Profile([make_trace(kernel(MS, 2 * MS))]).whatif(faster={"k": 2})
     assert "100% of the GPU's work has no launch" in answer.warnings[0]
 
 

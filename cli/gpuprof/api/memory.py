@@ -25,7 +25,8 @@ def measure_memory(inputs: Inputs) -> Memory:
     found = inputs.gather(task)
     if not found.result:
         raise GpuprofError(
-            "No allocations were recorded. Capture with `gpuprof run --backend torch --memory` and "
+            "No allocations were recorded. For a PyTorch job, capture with `gpuprof run --backend "
+            "torch --memory` and "
             "give its trace, not its timeline; or give a snapshot from "
             "torch.cuda.memory._dump_snapshot."
         )

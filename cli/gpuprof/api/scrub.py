@@ -16,9 +16,10 @@ from gpuprof.trace.index import Index
 from gpuprof.trace.scrubbing import Scrubber
 
 REMAINS = (
-    "It has no host or user names, folders, command lines or environment. It still has the names "
-    "of kernels, operators, modules, ranges, threads, source files, packages and functions; shapes "
-    "and scalar arguments; the GPU's model; process ids; and the time of the capture."
+    "Its host and user names, folders, command lines and environment are gone. It still has the "
+    "names of kernels, operators, modules, ranges, threads, source files, packages and functions, "
+    "with any other words that your program put in them; shapes and scalar arguments; the GPU's "
+    "model; process ids; and the time of the capture."
 )
 
 
@@ -31,7 +32,7 @@ def write_scrubbed(inputs: Inputs, path: Path, *, force: bool) -> Written:
             raise GpuprofError(
                 f"Each of the {count} profiles gets a file, so name a folder, not {path}."
             )
-        path.mkdir(exist_ok=True)
+        path.mkdir(parents=True, exist_ok=True)
     with suppress(KeyError, OSError):  # a container's user may have no name
         users.append(getpass.getuser())
     scrubber = Scrubber([platform.node()], users)

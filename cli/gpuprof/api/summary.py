@@ -57,7 +57,7 @@ def summarise(
     if {"gpu", "launches"} & set(names) and gathered.no_gpu_work:
         warnings += gathered.no_gpu_work
     elif not tables:
-        where = "match the filter" if pattern or grouping.kernel else f"are in {' or '.join(names)}"
+        where = "match the filter" if pattern or grouping.kernel else "are in the tables asked for"
         warnings.append(f"No rows {where}.")
     if list(names) == ["lines"] and not gathered.result["lines"].rows.height:
         warnings.append(

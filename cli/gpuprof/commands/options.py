@@ -161,7 +161,7 @@ def reading(command: Command) -> Command:
         **others: object,
     ) -> None:
         if end is not None and end <= (start or 0):
-            raise click.UsageError("--to must come after --from.")
+            raise click.UsageError("--to must come after --from, which is 0 by default.")
         os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # numpy's pool, slow to start and unused
         import gpuprof.api.profiles as api
 

@@ -89,7 +89,7 @@ class Forecaster:
 
     def _find_obstacle(self, rule: Rule, changes: Changes) -> str:
         if not self._pace.steps:
-            return "the trace has no steps; `gpuprof whatif` predicts for the whole run"
+            return "there is no whole step; `gpuprof whatif` needs none"
         if not self._samples:
             return f"it has over {_MOST_RANKS} GPUs or ranks, or the selection has gaps"
         lacks_straggler = "stragglers" in changes.without and not self._job.can_remove("stragglers")

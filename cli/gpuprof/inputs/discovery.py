@@ -18,6 +18,7 @@ from gpuprof.readers.source import Source
 from gpuprof.wording import first_few
 
 _DEEPEST = 3
+_DATED_RUNS = "plugins/profile"  # where TensorBoard's layout has a folder for each
 # Checkpoints and workbooks are zip files too, so in a folder the name must agree.
 _ARCHIVE_SUFFIX = re.compile(r"(?i)\.(zip|tar(\.\w+)?|tgz|txz|tbz2?|tzst)$")
 _JOB_OUTPUT = re.compile(r"\.(err|out|log|txt|[eo]\d*)$|^[^.]*$")
@@ -56,13 +57,16 @@ def _find_leader(entry: Found) -> Found:
 
 def files_in(given: Iterable[Path]) -> list[Path]:
     """What must not be overwritten: also the skipped copies, but for timelines of the others."""
-    return [
+    found = [
         entry.path
         for path in given
         if path.exists() or glob.has_magic(str(path))  # it may have gone since it was read
         for group in _Search(unpacks=False).expand(path)
         for entry in group
         if entry.kind != "timeline" or all(other.kind == "timeline" for other in group)
+    ]
+    return found + [
+        own for p in found for known in FORMATS.values() for own in known.list_siblings(p)
     ]
 
 
@@ -143,6 +147,9 @@ class _Search:
             )
         if listing.profiles or not depth:
             return [own]
+        if len(listing.below) > 1 and (latest := listing.below[-1]).path.parent.match(_DATED_RUNS):
+            self.notes.append(f"Read only the latest run {where}: {latest.path.name}.")
+            return self._search(latest, depth - 1)
         groups, folders = [own], {entry.path for entry in listing.below if not entry.kind}
         for below in listing.below:
             if below.kind and Path(_ARCHIVE_SUFFIX.sub("", str(below.path))) in folders:

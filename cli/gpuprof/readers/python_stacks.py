@@ -1,7 +1,6 @@
 """The stacks that torch.profiler records, as a span for each call or as operators' arguments."""
 
 import re
-import sys
 from dataclasses import replace
 from functools import lru_cache
 
@@ -10,19 +9,10 @@ import polars as pl
 from gpuprof.protocol import libraries
 from gpuprof.trace.arrays import NONE, Ints, look_up, np
 from gpuprof.trace.events import Columns, Events, Threads
-from gpuprof.trace.lines import FRAME
+from gpuprof.trace.lines import FRAME, is_in_known_package
 from gpuprof.trace.model import SPANS, STACKS, Name, Trace, conform
 from gpuprof.trace.names import renamed
 
-# torch leaves out the folder that a package was imported from, so only its name tells.
-_PACKAGES = {
-    *sys.stdlib_module_names,
-    *("torch", "torchvision", "torchaudio", "torchmetrics", "torchrec", "triton", "numpy", "PIL"),
-    *("transformers", "accelerate", "datasets", "tokenizers", "diffusers", "peft", "safetensors"),
-    *("lightning", "pytorch_lightning", "lightning_fabric", "deepspeed", "timm", "einops", "tqdm"),
-    *("flash_attn", "flashinfer", "xformers", "transformer_engine", "apex", "sympy", "pandas"),
-    *("scipy", "sklearn", "wandb", "tensorboard", "typing_extensions", "nvtx", "gpuprof"),
-}
 _DEEPEST = 64
 
 
@@ -31,7 +21,7 @@ def _is_own(frame: str) -> bool:
     found = FRAME.fullmatch(frame)
     if not found or libraries.is_installed(found[1]) or "/gpuprof/agent/" in found[1]:
         return False
-    return re.split(r"[/\\.]", found[1])[0] not in _PACKAGES and not found[1].startswith("<")
+    return not is_in_known_package(found[1]) and not found[1].startswith("<")
 
 
 def _name_callee(frame: str) -> str:

@@ -13,7 +13,7 @@ from gpuprof.measure.pace import Pace
 from gpuprof.protocol.choices import REMOVABLE
 from gpuprof.replay import path as paths
 from gpuprof.replay.changes import Certainty, Changes, Speedup
-from gpuprof.replay.doubts import doubt
+from gpuprof.replay.doubts import doubt, is_host_bound
 from gpuprof.replay.graph import Kind
 from gpuprof.replay.program import Program
 from gpuprof.replay.replayer import Replayed, Replayer
@@ -79,6 +79,12 @@ def predict(
     _check_patterns(samples, changes)
     job = Replayer(samples, pace)
     outcome = job.replay(changes)
+    if job.has_steps and job.unlinked_share == 1 and is_host_bound(outcome):
+        raise GpuprofError(
+            "No GPU work has a launch on record, so a replay cannot tell what its steps waited "
+            "for. "
+            "Profile the API calls too."
+        )
     pieces = _list_pieces(outcome, *paths.BREAKDOWNS)
     parts = _list_parts(pieces)
     prediction = Prediction(

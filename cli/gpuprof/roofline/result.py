@@ -243,6 +243,9 @@ def list_doubts(roofline: Roofline) -> Iterator[str]:
         )
     has_no_shapes = any(part.name == NO_SHAPES for part in roofline.uncounted)
     if not roofline.rows and (has_no_shapes or not roofline.gpu_ns) and not roofline.launches:
-        yield f"No shapes were recorded. Profile with {spell('--shapes')} (record_shapes=True)."
+        yield (
+            f"No shapes were recorded. PyTorch's are, with {spell('--shapes')} "
+            "(record_shapes=True)."
+        )
     elif not roofline.rows and not roofline.launches:
-        yield "No GPU work could be counted. `gpuprof run --backend ncu` measures any kernel."
+        yield "No GPU work could be counted. `gpuprof run --backend ncu` measures any CUDA kernel."

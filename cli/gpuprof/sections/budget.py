@@ -57,10 +57,11 @@ class Budget(msgspec.Struct, frozen=True):
 
 def _observe(rank: Rank) -> Iterator[Budget]:
     (first, last), every = rank.trace.extent or (0, 0), rank.index.steps
-    is_marked = bool(len(every)) and not every.are_named(REPEAT).any()
+    is_whole = not rank.trace.is_cut_in_time
+    is_marked = is_whole and bool(len(every)) and not every.are_named(REPEAT).any()
     for gpu in rank.gpus:
         before, after, busy = max(gpu.start - first, 0), max(last - gpu.end, 0), gpu.parts.busy
-        set_up = before + gpu.idle.claims.get(SET_UP, Claim()).ns
+        set_up = before * is_whole + gpu.idle.claims.get(SET_UP, Claim()).ns
         misses = is_marked and busy.total > 2 * int(busy.within(every.start, every.end).sum())
         figures = gpu.analysed_ns, gpu.scale.steps, before + after, _list_parts(_split(gpu))
         outside = busy.within(
@@ -74,7 +75,8 @@ def _observe(rank: Rank) -> Iterator[Budget]:
         (start, end), times = rank.host_bounds, rank.host_time.split()
         before, after = max(start - first, 0), max(last - end, 0)
         figures = times.total(), len(rank.steps), before + after, _list_parts(times)
-        yield Budget(rank.number, None, *figures, before + times[Cause.COMPILATION], after)
+        set_up = before * is_whole + times[Cause.COMPILATION]
+        yield Budget(rank.number, None, *figures, set_up, after)
 
 
 def _split(gpu: Gpu) -> Counter[str]:

@@ -100,6 +100,7 @@ def _suggest(file: str, start: int, length: int) -> str:
     since, until = max(start - length // 2 - 1, 0), start + length * 3 // 2 + 1
     unit = "us" if length >= 10_000 else "ns"
     times = [f"{time // units.NS_PER[unit]}{unit}" for time in (since, until)]
+    file = "FILE" if file.startswith(("/dev/stdin", "/dev/fd/")) else file  # a pipe is spent
     return shlex.join(["gpuprof", "timeline", file, "--from", times[0], "--to", times[1], "--open"])
 
 

@@ -28,6 +28,7 @@ _SIGNS = re.compile(
     r"thread)"
     r"|start new thread|MemoryError|SystemError|binary is missing|bad_alloc|(code:|error) "
     rf"({errno.ENOMEM}|{errno.EAGAIN})\b|pthread_create"
+    r"|^OSError $"  # how Polars passes on a file object's MemoryError
 )
 _is_watched = ContextVar("is_watched", default=False)
 
@@ -68,7 +69,8 @@ def watched() -> Iterator[None]:
 def end_if_out_of_memory(error: BaseException | None) -> None:
     """Libraries report that in all sorts of ways, such as a failed import or a damaged database."""
     while _is_watched.get() and error and not isinstance(error, SystemExit):
-        if _SIGNS.search(f"{type(error).__name__} {error}"):
+        sign = _SIGNS.search(f"{type(error).__name__} {error}")
+        if sign and not any(sign[0] in argument for argument in sys.argv):  # which it may quote
             os._exit(_OUT_OF_MEMORY)
         error = error.__cause__ or error.__context__
 
@@ -77,9 +79,8 @@ def _wait_for(child: int, log: IO[bytes]) -> int:
     """Its status, or less than zero for a signal."""
     while not (ended := os.waitpid(child, os.WNOHANG))[0]:
         came = signal.sigtimedwait({*_PASSED_ON, signal.SIGCHLD}, 0.2)
-        if (
-            came and came.si_signo in _PASSED_ON and came.si_pid
-        ):  # a terminal tells the child itself
+        # A terminal, which has no pid, tells the child itself.
+        if came and came.si_signo in _PASSED_ON and came.si_pid:
             os.kill(child, came.si_signo)
         if _SIGNS.search(_read(log)) and "panicked" in _read(log):
             os.kill(child, signal.SIGKILL)
@@ -89,14 +90,11 @@ def _wait_for(child: int, log: IO[bytes]) -> int:
 def _end_as(status: int, log: IO[bytes], limit: int) -> NoReturn:
     said = _read(log)
     if status == _OUT_OF_MEMORY or -status in _DEATHS or (status and _SIGNS.search(said)):
-        said, status = (
-            (
-                f"Error: This needs more memory than the limit of {units.size(limit)} leaves. "
-                "Raise that "
-                "limit, or ask for less: fewer files, `summary --table gpu`, or an nsys profile's "
-                "--step A:B.\n"
-            ),
-            1,
+        status = 1
+        said = (
+            f"Error: This needs more memory than the limit of {units.size(limit)} leaves. Raise "
+            "that limit, or ask for less: fewer files, `summary --table gpu`, or an nsys "
+            "profile's --step A:B.\n"
         )
     elif not status and _SIGNS.search(said):
         said = ""  # a worker's last words, whose work was done without it

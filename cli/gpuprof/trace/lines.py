@@ -1,6 +1,7 @@
 """The lines of the program's own code that a thread was at."""
 
 import re
+import sys
 from collections import Counter
 from functools import cached_property
 from pathlib import PureWindowsPath
@@ -16,6 +17,15 @@ from gpuprof.trace.intervals import Union
 
 FRAME = re.compile(r"(.*?)\((\d{1,9})\): (.*)")
 
+# torch leaves out the folder that a package was imported from, so only its name tells.
+_PACKAGES = {
+    *sys.stdlib_module_names,
+    *("torch", "torchvision", "torchaudio", "torchmetrics", "torchrec", "triton", "numpy", "PIL"),
+    *("transformers", "accelerate", "datasets", "tokenizers", "diffusers", "peft", "safetensors"),
+    *("lightning", "pytorch_lightning", "lightning_fabric", "deepspeed", "timm", "einops", "tqdm"),
+    *("flash_attn", "flashinfer", "xformers", "transformer_engine", "apex", "sympy", "pandas"),
+    *("scipy", "sklearn", "wandb", "tensorboard", "typing_extensions", "nvtx", "gpuprof"),
+}
 _CLOCK_ERROR_NS = 10_000  # at most, between the agent's and the trace's
 _COMPREHENSION = re.compile(r"<(listcomp|dictcomp|setcomp|genexpr)>")
 
@@ -194,3 +204,7 @@ class Lines(Stacks):
 
 def locate_stack(text: str) -> Source | None:
     return Stacks([text]).blame(np.ones(1, dtype=np.int64))
+
+
+def is_in_known_package(file: str) -> bool:
+    return re.split(r"[/\\.]", file)[0] in _PACKAGES

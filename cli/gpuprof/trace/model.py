@@ -212,6 +212,7 @@ class Trace:
     is_cpu_capture: bool = False  # one of our own, which was not meant to have GPU work
     is_continuous: bool = True  # if not, stretches were cut out, so gaps are not idle time
     is_cut_to_steps: bool = False  # so that the time before its first GPU work is idle time too
+    is_cut_in_time: bool = False  # it lacks the capture's start, so it does not open with set-up
     has_start_times: bool = True  # if not, the file gave only durations, laid end to end here
     notices: tuple[Notice, ...] = ()
     diagnostics: tuple[str, ...] = ()  # the profiler's own complaints, to explain missing data

@@ -31,6 +31,7 @@ class _Facts(msgspec.Struct):
     is_continuous: bool
     is_cut_to_steps: bool
     has_start_times: bool
+    is_cut_in_time: bool = False
 
 
 class _Piece(msgspec.Struct):

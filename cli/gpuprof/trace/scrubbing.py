@@ -11,19 +11,28 @@ import polars as pl
 from gpuprof.protocol import libraries
 from gpuprof.protocol.journal import Journal
 from gpuprof.trace.classify import stem
-from gpuprof.trace.lines import FRAME
+from gpuprof.trace.lines import FRAME, is_in_known_package
 from gpuprof.trace.model import Name, Trace
 from gpuprof.trace.names import renamed
 from gpuprof.trace.replays import Replay
 
 _PART = r"[^\s/\\:;,'\"()<>\[\]{}|]+"
+# What stands between two slashes may hold more, as `Jo Smith` and `bs=8,lr=2` do.
+_FOLDERS = rf"(?:{_PART}(?:[ ,(]{_PART}\)?){{0,4}}[/\\]+)*"
+_ROOT = r"(?:(?<![\w)>*/\\])|(?<=->))(?:[A-Za-z]:|[~$]\w*|\.\.?|-[A-Z])?[/\\]+(?!(?:job|device):)"
 _PATH = re.compile(
-    rf"\b\w+://[^\s'\"<>]+|(?:(?<![\w)\]>*/\\])(?:[A-Za-z]:|~\w*|\.\.?)?)[/\\]+{_PART}(?:[/\\]+{_PART})*"
+    rf"\b\w+://[^\s'\"<>]+|{_ROOT}{_FOLDERS}{_PART}"
+    # A relative one is told from an operator's scope by its file's suffix.
+    r"|(?<![\w./\\)-])(?:[\w.=-]+[/\\])+[\w.-]+\.[a-z][a-z0-9]{0,10}(?![\w/\\.-])"
 )
+_OPTION_VALUE = re.compile(r"(?<=\s)(--[A-Za-z][\w-]*[= ])([^\s\d-]\S*)")
 _IN_LIBRARY = re.compile(r"(?:site|dist)-packages[/\\].*|/lib/python\d[\d.t]*/(?!.*-packages/).*")
 _FILE = re.compile(r"(.*)[/\\]([^/\\?]+\.[A-Za-z]\w{0,9})")
 _USER = re.compile(r"(?:[/\\](?:home|Users)[/\\]+|torchinductor_)([\w.-]+)")
-_ADDRESS = re.compile(r"[\w.+-]+@[\w-]+(?:\.[\w-]+)*|\b\d{1,3}(?:\.\d{1,3}){3}\b")
+_ADDRESS = re.compile(
+    r"[\w.+-]+@[\w-]+(?:\.[\w-]+)*|\b\d{1,3}(?:\.\d{1,3}){3}\b"
+    r"|\b(?:[23][0-9a-f]{3}|f[cde][0-9a-f]{2})(?::[0-9a-f]{0,4}){2,7}\b"
+)
 _AS_LETTERS = str.maketrans("0123456789", "abcdefghij")
 _LAYER = "TensorRT:"  # its layers have ONNX's names, such as /encoder/0/Conv
 _FREE_TEXT = ("range", "mark", "python")  # kinds of span that a program names as it likes
@@ -97,9 +106,13 @@ class Scrubber:
         text = _ADDRESS.sub(
             lambda found: f"address{self._number(found[0])}", self._hide_paths(text)
         )
+        text = _OPTION_VALUE.sub(
+            lambda found: found[1] + self._invent_name("value", found[2]), text
+        )
         for word in sorted(filter(None, self._words), key=len, reverse=True):
-            if word in text:
-                text = re.sub(rf"(?<![^\W_]){re.escape(word)}(?![^\W\d_])", self._words[word], text)
+            if word.lower() in text.lower():
+                whole = rf"(?i)(?<![^\W_]){re.escape(word)}(?![^\W\d_])"
+                text = re.sub(whole, self._words[word], text)
         return text
 
     def _hide_paths(self, text: str) -> str:
@@ -117,14 +130,18 @@ class Scrubber:
         """A file keeps its name, and paths that differ stay apart."""
         if inside := _IN_LIBRARY.search(path):
             return inside[0]
+        if is_in_known_package(path):
+            return path
         file = None if "://" in path else _FILE.fullmatch(path)
-        hidden = f"folder{self._number(file[1])}/{file[2]}" if file else self._invent_name(path)
+        hidden = (
+            f"folder{self._number(file[1])}/{file[2]}" if file else self._invent_name("path", path)
+        )
         return f"site-packages/{hidden}" if libraries.is_installed(path) else hidden
 
-    def _invent_name(self, path: str) -> str:
+    def _invent_name(self, kind: str, text: str) -> str:
         """Ranges are grouped without their trailing numbers, and must be grouped as before."""
-        letters = str(self._number(stem(path))).translate(_AS_LETTERS)
-        return f"path_{letters}{'' if stem(path) == path else self._number(path)}"
+        letters = str(self._number(stem(text))).translate(_AS_LETTERS)
+        return f"{kind}_{letters}{'' if stem(text) == text else self._number(text)}"
 
     def _number(self, text: str) -> int:
         return self._numbers.setdefault(text, len(self._numbers) + 1)

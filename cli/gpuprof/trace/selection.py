@@ -165,12 +165,19 @@ def _select_times(index: Index, since: int, until: int | None) -> Index:
     }
     part = _drop_summaries(index).filter_rows(masks).trace
     edges = pl.col("start", "end").clip(max(opening, first), min(end, last))
+    if len(work) and not is_work.any():
+        bounds = (
+            units.moment(int(t) + trace.offset_ns) for t in (work.start.min(), work.end.max())
+        )
+        told = f"no GPU work ran in that time. It all lies between {' and '.join(bounds)}."
+        part = part.noting(Notice("no-work-then", 1, told))
     return Index(
         replace(
             part,
+            is_cut_in_time=start > first,
             spans=part.spans.with_columns(edges),
             stacks=part.stacks.with_columns(edges),
-            steps=part.steps.with_columns(is_steady=True),
+            steps=part.steps.with_columns(pl.col("is_steady") | ~pl.col("is_steady").any()),
         )
     )
 

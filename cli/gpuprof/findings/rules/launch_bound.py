@@ -43,9 +43,7 @@ def _advise(gpu: Gpu) -> Advice:
             "cuda-graphs",
         )
     text, fix = advise_compiling(gpu.rank, "Use a larger batch, which gives each launch more work.")
-    return Advice(
-        f"{text} That leaves fewer launches, and so gains a part of what none would.", fix
-    )
+    return Advice(f"{text} That removes some of the launches.", fix)
 
 
 CLAIMS = Claimant(70, "between launches", _claim)
@@ -55,5 +53,5 @@ RULE = Rule(
     Changes(graphs=True),
     claims=CLAIMS,
     on_idle=explain,
-    unpredictable="no CUDA graph could hold these launches, and what fusing them gains is unknown",
+    unpredictable="a new CUDA graph would not help, and what fusing gains is unknown",
 )

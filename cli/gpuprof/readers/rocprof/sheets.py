@@ -9,7 +9,8 @@ from gpuprof.readers.logs.records import Record
 from gpuprof.readers.logs.sheet import Row, Sheet, cells, loss_notice, sheet_headed
 from gpuprof.readers.rocprof.tables import COPIES, DISPATCHES, REGIONS, build_trace
 from gpuprof.readers.source import BadProfileError, Source
-from gpuprof.trace.model import BLOCK, GRID, Device, Part, Trace, from_rows
+from gpuprof.trace.model import BLOCK, GRID, Device, Notice, Part, Trace, from_rows
+from gpuprof.wording import first_few
 
 _TIMES = ("Start_Timestamp", "End_Timestamp")
 # What tells each table from the others, and from the counters' file, which has times too.
@@ -51,24 +52,30 @@ def read(source: Source, parts: Part) -> Trace:
         for path in ROCPROF_CSV.list_siblings(source.path)
     ]
     rows: dict[str, list[Record]] = {table: [] for table in _SIGNS}
-    sheets = []
+    sheets, headless = [], []
     for own in (source, *siblings):
-        for table, sheet in _list_sheets(own):
+        if not (found := _list_sheets(own)):
+            headless.append(Path(own.name).name)
+        for table, sheet in found:
             rows[table] += _translate(table, sheet, own)
             sheets.append(sheet)
         source.notices |= own.notices
     agents = sorted((row["agent"], row["name"]) for row in rows["agents"] if row["is_gpu"])
     gpus = {agent: (number, Device(name)) for number, (agent, name) in enumerate(agents)}
-    pid = (
-        next((row.get("pid") for row in rows["regions"]), None) or 0
-    )  # each process has its own files
-    return build_trace(
-        from_rows(DISPATCHES, (row | {"pid": pid} for row in rows["dispatches"])),
-        from_rows(COPIES, (row | {"pid": pid} for row in rows["copies"])),
-        from_rows(REGIONS, rows["regions"]),
-        {} if any(row.get("is_numbered") for row in rows["dispatches"]) else gpus,
-        None,
-    ).noting(loss_notice(sheets))
+    # Each process has its own files.
+    pid = next((row.get("pid") for row in rows["regions"]), None) or 0
+    unread = f"left out {first_few(headless)}, without rocprofv3's headings."
+    return (
+        build_trace(
+            from_rows(DISPATCHES, (row | {"pid": pid} for row in rows["dispatches"])),
+            from_rows(COPIES, (row | {"pid": pid} for row in rows["copies"])),
+            from_rows(REGIONS, rows["regions"]),
+            {} if any(row.get("is_numbered") for row in rows["dispatches"]) else gpus,
+            None,
+        )
+        .noting(loss_notice(sheets))
+        .noting(Notice("unreadable-file", len(headless), unread, loss=True))
+    )
 
 
 def _open_sheet(line: str) -> tuple[str, Sheet] | None:
@@ -108,6 +115,8 @@ def _translate(table: str, sheet: Sheet, source: Source) -> list[Record]:
         record |= {
             key: row[heading] for heading, key in _TEXTS.items() if heading in sheet.headings
         }
+        if not record.get("name"):
+            raise ValueError(row)  # such as a spreadsheet's row of totals
         # `Agent 2` or `2` counts the CPUs too, and `GPU 0` does not.
         record |= {
             key: int(row[heading].split()[-1][:9])
