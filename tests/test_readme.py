@@ -18,7 +18,8 @@ def test_each_command_works_as_typed():
         inside="time.sleep(0.1)",
     )
     environment = os.environ | {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
-    lines = re.findall(r"(?m)^gpuprof (?!runs).*", (ROOT / "README.md").read_text())
+    blocks = re.findall(r"(?s)```sh\n(.*?)```", (ROOT / "README.md").read_text())
+    lines = re.findall(r"(?m)^gpuprof .*", "".join(blocks))
     assert len(lines) >= 8
     for line in lines:
         result = subprocess.run(line, shell=True, env=environment, capture_output=True, text=True)

@@ -45,7 +45,7 @@ class _Lines(SummaryTable):
         order = list(dict.fromkeys([first, "self_ns", "total_ns"]))
         own = pl.col("self_ns")
         return tally.rows.sort(
-            *order, "file", "line", descending=[*(True for _ in order), False, False]
+            *order, "function", "line", "file", descending=[True] * len(order) + [False] * 3
         ).select("name", "file", "line", "function", *_SUMS, percent=100 * own / own.sum().clip(1))
 
 
