@@ -72,6 +72,14 @@ def test_a_job_that_waits_for_the_host_only_while_profiled_is_not_launch_bound()
     assert gain == pytest.approx(2 * MS, rel=0.05)
 
 
+@pytest.mark.parametrize(("host_ms", "after_ms"), [(2, 3), (4, 4), (6.1, 6.1)])
+def test_quicker_kernels_gain_as_far_as_the_unprofiled_host_can_keep_up(host_ms, after_ms):
+    journal = make_journal(6.1, quickest_host_ns=[int(host_ms * MS)])
+    answer = load(journal, make_steps(100, 60)).whatif(faster={"nvjet": 2})
+    assert answer.baseline_ns == pytest.approx(6.1 * MS)
+    assert answer.predicted_ns == pytest.approx(after_ms * MS, rel=0.05)
+
+
 @pytest.mark.parametrize(
     ("stack", "name", "cause", "line"),
     [

@@ -17,6 +17,7 @@ from gpuprof.agent.survey import Survey
 from gpuprof.protocol.journal import PLAIN, PROFILED, Cell, Cells, Journal, keep_common
 
 _SAVE_EVERY_NS, _SCHEDULER_EVERY_NS = 2 * 10**9, 50 * 10**6
+_QUICKEST_STEPS = 7
 _EXACT_STEPS = 100  # each of which has its own figures from the scheduler
 
 
@@ -41,6 +42,7 @@ class Timekeeper:
             self._journal.start_up = keep_common(self._lookout.take_samples())
             self._cells, self._throttled_before = Cells(), scheduling.read_throttling()
             self._unfinished.clear()
+            self._journal.quickest_host_ns = []
             self._start, self._journal.switching_ns = None, 0
             self._lookout.thread = threading.get_ident()
             self._lookout.start_counting()
@@ -67,6 +69,9 @@ class Timekeeper:
         cell = Cell(number, kind, 1, ns, cpu_ns, queue_ns, samples)
         opening, self._event = self._event, None if kind == PROFILED else gpu.mark_time()
         with self._lock:
+            if opening and kind == PLAIN:
+                quickest = sorted([*self._journal.quickest_host_ns, ns])
+                self._journal.quickest_host_ns = quickest[:_QUICKEST_STEPS]
             self._unfinished.append((cell, opening, self._event))
             self.collect()
 

@@ -14,7 +14,7 @@ from gpuprof.measure.collectives import SEND_RECEIVE, list_collectives
 from gpuprof.measure.host_activity import HostActivity
 from gpuprof.measure.host_time import HostTime
 from gpuprof.measure.idle import Gaps, IdlePieces
-from gpuprof.measure.overhead import NEVER, find_overhead
+from gpuprof.measure.overhead import NEVER, find_overhead, find_whole_overhead
 from gpuprof.measure.scale import Scale
 from gpuprof.measure.settings import find_settings
 from gpuprof.measure.whole_run import WholeRun, read_run
@@ -28,6 +28,8 @@ from gpuprof.trace.lines import Lines, Source
 from gpuprof.trace.selection import split_by_rank
 from gpuprof.trace.steps import find_first_record
 from gpuprof.trace.tracks import Layer
+
+_NEARLY = 0.9  # of a step
 
 # By the name of the budget's part: which pieces of idle time belong to it. The first claim wins.
 Claimants = Mapping[str, Callable[[IdlePieces, "Gpu"], Mask]]
@@ -78,6 +80,20 @@ class Rank:
             return NEVER
         busy = self.idlest_gpu.parts.busy if self.idlest_gpu else NEVER
         return find_overhead(self.index, self.steps, self.run.typical_ns, busy)
+
+    @cached_property
+    def whole_overhead(self) -> Union | None:
+        """With the part that the GPU hides, in a job whose host is known to run ahead.
+
+        That part changes no step, but a quicker GPU would lay it bare.
+        """
+        if not (self.run and self.run.host_ns and self.idlest_gpu):
+            return None
+        real, steps = self.run.typical_ns, self.steps
+        busy = np.median(self.idlest_gpu.parts.busy.within(steps.start, steps.end))
+        if not self.run.host_ns < _NEARLY * real <= busy:
+            return None
+        return find_whole_overhead(self.index, steps, self.run.host_ns)
 
     @cached_property
     def real_steps(self) -> Ints:

@@ -54,6 +54,7 @@ class WholeRun(msgspec.Struct, frozen=True):
     timed_steps: int
     step_ns: float
     typical_ns: float  # without pauses that are frequent enough to be ordinary
+    host_ns: float | None  # that the host needs for one, if it runs ahead of a GPU
     slow_ns: float  # beyond which a step is not ordinary
     first_ns: float | None  # in the first third of them, and in the last
     last_ns: float | None
@@ -170,6 +171,7 @@ def read_run(journal: Journal, rank: int | None) -> WholeRun | None:
         timed_steps=ordinary.count,
         step_ns=step,
         typical_ns=min(typical.ns / typical.count, step),
+        host_ns=float(np.median(quickest)) if (quickest := journal.quickest_host_ns) else None,
         slow_ns=slow_ns,
         first_ns=ordinary.keep(lambda c: 3 * c.first < last).find_mean(_FEWEST_FOR_DRIFT),
         last_ns=ordinary.keep(lambda c: 3 * c.first > 2 * last).find_mean(_FEWEST_FOR_DRIFT),

@@ -55,6 +55,8 @@ class Journal:
     contended_share: float = 0  # of the samples, that had to wait for the GIL
     busy_thread: BusyThread | None = None  # of Python's others, the one that ran most
     settings: Settings | None = None
+    # The host's own times for its quickest steps, in which a full queue did not hold it up.
+    quickest_host_ns: list[int] = field(default_factory=list)
 
 
 class Cells:

@@ -153,7 +153,8 @@ class Replayer:
         so this may be less than the GPU was idle for."""
         costs = np.concatenate([p.measure_on_host(p.sample.overhead) for p in self.programs])
         recorded, share = self._delay[: len(costs)], 1.0
-        for bit in range(1, _FITTING_ROUNDS if costs.any() else 0):
+        is_known = all(program.sample.is_overhead_whole for program in self.programs)
+        for bit in range(1, _FITTING_ROUNDS if costs.any() and not is_known else 0):
             less = recorded - np.rint(costs * (share - 0.5**bit)).astype(np.int64)
             share -= 0.5**bit * (
                 self._replay(Changes(), self.calibration, less).path_ns <= self.baseline_ns

@@ -25,6 +25,7 @@ class Sample:
     kernels: list[str]  # the names in the whole trace
     loading_ns: float | None  # in the mean of those steps, unless it has them all
     overhead: Union = NEVER  # the profiler's
+    is_overhead_whole: bool = False  # if not, a replay takes out only as much as it must
 
     @property
     def events(self) -> int:
@@ -33,7 +34,9 @@ class Sample:
 
 def sample_rank(rank: Rank, most_events: int, *, is_alone: bool) -> list[Sample]:
     samples = take_samples(rank.index, rank.steps, most_events, rank.number, is_alone=is_alone)
-    return [replace(sample, overhead=rank.overhead) for sample in samples]
+    whole = rank.whole_overhead
+    overhead = rank.overhead if whole is None else whole
+    return [replace(s, overhead=overhead, is_overhead_whole=whole is not None) for s in samples]
 
 
 def take_samples(
