@@ -7,7 +7,7 @@ import pytest
 
 from builders import launched, make_trace, span
 from gpuprof.api.profiles import Profile
-from gpuprof.protocol.journal import PLAIN, PROFILED, BusyThread, Cell, Cells, Journal
+from gpuprof.protocol.journal import PLAIN, PREFILL, PROFILED, BusyThread, Cell, Cells, Journal
 
 MS, US = 1_000_000, 1000
 FORWARD = "\n\nmodel.py(5): forward\ntrain.py(10): main"
@@ -166,3 +166,13 @@ def test_a_journal_does_not_grow_with_the_run():
     short, long = (make_journal(lambda n: 5 + n % 7, steps=steps) for steps in (2000, 60_000))
     assert len(msgspec.json.encode(long)) < 2 * len(msgspec.json.encode(short))
     assert sum(cell.steps for cell in long.cells) == 60_000
+
+
+def test_compiling_just_after_the_first_prompt_is_start_up():
+    journal = make_journal(
+        4, lambda n: (3000, "compilation\n\ngen.py(7): main") if n == 1 else None
+    )
+    journal.cells[0].kind = PREFILL
+    found = load(journal).analyze()
+    assert not any(finding.of_whole_run for finding in found.findings)
+    assert found.whole_run[0].parts[0].ns == 3804 * MS

@@ -22,6 +22,7 @@ from gpuprof.protocol.status import Status
 
 _ORPHANED_S = 120  # after which nobody is coming to end it
 _AWAITING_TRAINING_S = 15
+_COMPILING_STEPS = 3  # a prompt, a first call and the recording of a graph
 _TRAINING = re.compile(r"\.backward\(|\.fit\(|Trainer\(|\boptim\.")
 
 
@@ -47,7 +48,7 @@ class Trial:
             return
         if self.checks:
             self.checks.end_step()
-        if self._status.steps_seen == 1:
+        if self._status.steps_seen <= _COMPILING_STEPS:
             # A job that is slow to start is worth timing for longer.
             wanted = self._plan.trial_s or 0
             self._due_s = time.monotonic() + (wanted and max(wanted, scheduling.read_age() / 3e9))

@@ -131,7 +131,7 @@ def read_run(journal: Journal, rank: int | None) -> WholeRun | None:
     if plain.count < _FEWEST_STEPS:
         return None
     set_up = _find_set_up(every, (1 + NOTICEABLE) * plain.find_quantile(0.5))
-    plain = plain.keep(lambda cell: cell.first >= set_up.count)
+    plain = plain.keep(lambda cell: cell not in set_up.cells)
     slow_ns = _SLOW * plain.find_quantile(_COMMON)
     ordinary = plain.keep_between(0, slow_ns)
     if not (step := ordinary.find_mean()):
@@ -188,10 +188,10 @@ def read_run(journal: Journal, rank: int | None) -> WholeRun | None:
 
 
 def _find_set_up(steps: _Steps, usual_ns: float) -> _Steps:
-    """The first step, and those that follow it as long as they are slow."""
-    first = [cell for cell in steps.cells if cell.first < FIRST_STEPS and cell.kind == PLAIN]
+    """The first step, and those that follow it as long as they are slow. A prompt is neither."""
+    first = [cell for cell in steps.cells if cell.first < FIRST_STEPS and cell.kind != PROFILED]
     is_slow = [not c.first or (c.first == n and c.ns > usual_ns) for n, c in enumerate(first)]
-    return _Steps(first[: [*is_slow, False].index(False)])
+    return _Steps(cell for cell in first[: [*is_slow, False].index(False)] if cell.kind == PLAIN)
 
 
 def _explain_slow(steps: _Steps, step_ns: float, usual: Ints, samples: Samples) -> Iterator[Part]:
