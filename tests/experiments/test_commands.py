@@ -110,6 +110,20 @@ def test_workers_that_repeat_a_stream_are_found_out():
     assert "repeats samples" in verdict.reason
 
 
+def test_a_trial_breaks_no_graph_that_makes_a_module():
+    command = script("""
+import torch
+layers = torch.nn.Sequential(torch.nn.Linear(4, 4), torch.nn.Tanh())
+optimizer = torch.optim.SGD(layers.parameters(), 0.1)
+forward = torch.compile(lambda x: layers[:1](x), backend="eager", fullgraph=True)
+for _ in range(20):
+    forward(torch.ones(4)).sum().backward()
+    optimizer.step()
+""")
+    with open_lab(200, print, lambda _: True) as lab:
+        assert lab.time(Command(tuple(command), {})).processes[0].steps_seen == 20
+
+
 def test_a_job_too_short_to_time_is_told_so():
     command = script(HEAD + JOB.format(kind="Dataset").replace("return 200", "return 2"))
     assert "too short to time" in error("tune", "--yes", "--", *command, "0")

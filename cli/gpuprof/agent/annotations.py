@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import _GeneratorContextManager, contextmanager
 
 from gpuprof.agent import patches
+from gpuprof.agent.compiler import is_compiling
 from gpuprof.agent.recorders import End, make_recorder, watching_backend
 from gpuprof.errors import GpuprofError
 from gpuprof.protocol.plan import Plan
@@ -21,7 +22,7 @@ def annotate(name: str) -> _GeneratorContextManager[None]:
 
 @contextmanager
 def _annotated(name: str) -> Iterator[None]:
-    end = None if patches.is_compiling() else _begin(name)
+    end = None if is_compiling() else _begin(name)
     try:
         yield
     finally:

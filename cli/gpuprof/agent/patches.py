@@ -16,6 +16,7 @@ from typing import Any, Callable
 import torch
 import torch.fx.traceback
 
+from gpuprof.agent.compiler import is_compiling
 from gpuprof.agent.imports import after_import
 from gpuprof.agent.stacks import files, walk
 from gpuprof.agent.watcher import Inputs, Kind, Watcher
@@ -25,10 +26,6 @@ from gpuprof.protocol.labels import ANOMALY_STACK
 Function = Callable[..., Any]
 
 watcher: Watcher | None = None
-is_compiling: Callable[[], bool] = (
-    getattr(getattr(torch, "compiler", None), "is_compiling", None)
-    or torch._utils.is_compiling  # before torch 2.3
-)
 
 
 def _enter(kind: Kind, subject: Any, inputs: Inputs, has_closure: bool = False) -> Watcher | None:

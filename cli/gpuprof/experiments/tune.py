@@ -227,9 +227,9 @@ class Tuner:
 
         if not race(self.lab, [after, before], is_settled):
             raise OutOfTimeError("The budget ended.")
-        for trial in (*before.trials, *after.trials):
-            if trial.has_run_out:
-                self._job_steps = trial.processes[0].steps_seen
+        trials = [*before.trials, *after.trials]
+        if any(trial.has_run_out for trial in trials):
+            self._job_steps = max(trial.processes[0].steps_seen for trial in trials)
         return is_proven()
 
     def _add_figures(

@@ -14,6 +14,7 @@ from typing import Any
 import torch
 
 from gpuprof.agent import module_tree, stacks
+from gpuprof.agent.compiler import is_compiling
 from gpuprof.agent.imports import after_import
 from gpuprof.protocol import places as kinds
 from gpuprof.protocol.settings import Settings
@@ -45,14 +46,18 @@ def note_place(kind: str, place: Place | None = None) -> None:
         places[kind].append(place)
 
 
+_read_signature = functools.cache(inspect.signature)  # torch.compile cannot trace one in a closure
+
+
 def before(owner: Any, name: str, change: Callable[[Arguments], object]) -> None:
     """Let `change` alter the arguments of each call, by name."""
     original = getattr(owner, name)
-    signature = inspect.signature(original)
 
     @functools.wraps(original)
     def changed(*args: Any, **kwargs: Any) -> Any:
-        bound = signature.bind(*args, **kwargs)
+        if is_compiling():
+            return original(*args, **kwargs)
+        bound = _read_signature(original).bind(*args, **kwargs)
         change(bound.arguments)
         return original(*bound.args, **bound.kwargs)
 
