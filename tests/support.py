@@ -122,6 +122,9 @@ def share_of(paths, part):
 
 
 THIRDS = pytest.mark.parametrize("part", sample_of(range(3), 3))
+# For a slow test of each back end. The other runs only with `-m sweep`.
+TORCH_FIRST = pytest.mark.parametrize("backend", sample_of(["torch", "nsys"], 2), indirect=True)
+NSYS_FIRST = pytest.mark.parametrize("backend", sample_of(["nsys", "torch"], 2), indirect=True)
 
 
 def list_figures(profile):

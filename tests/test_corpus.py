@@ -279,7 +279,7 @@ def test_every_command_agrees_on_the_step_and_no_gain_exceeds_it(corpus, nsys, p
     assert checked
 
 
-@pytest.mark.parametrize("name", WITH_EVENTS)
+@pytest.mark.parametrize("name", sample_of(WITH_EVENTS, 4))
 def test_sums_in_sql_are_the_references(corpus, nsys, name):
     sums = "SELECT count(*) AS calls, coalesce(sum(duration_ns), 0) AS total_ns FROM"
     profile = gpuprof.load(corpus / name)

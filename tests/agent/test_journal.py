@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from support import as_json, spawn
+from support import TORCH_FIRST, as_json, spawn
 from user_scripts import HEAD, script
 
 MS = 1_000_000
@@ -33,6 +33,7 @@ def read_line(finding):
     return Path(finding["source"]["file"]).read_text().splitlines()[finding["source"]["line"] - 1]
 
 
+@TORCH_FIRST
 def test_a_pause_outside_the_window_leads_and_the_run_ends_with_one_screen(backend):
     screen, found = run("--backend", backend, inside="index % 15 == 14 and time.sleep(1)")
     assert found["findings"][0]["id"] == "pause"

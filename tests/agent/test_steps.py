@@ -73,6 +73,7 @@ def test_replays_of_a_stand_in_graph_are_steps(set_up, source):
     assert (ranges["forward"], ranges["graph replay"]) == (1, 4)
 
 
+@pytest.mark.sweep
 def test_a_second_stand_in_gpu_keeps_its_operators_and_costs_no_call_per_module(nsys):
     def count_calls(layers):
         said = profile(STAND_IN_CUDA + ON_SECOND_GPU.format(layers=layers), "--backend", "nsys")

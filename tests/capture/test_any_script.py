@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from support import executable, files, spawn, tables
+from support import NSYS_FIRST, TORCH_FIRST, executable, files, spawn, tables
 from user_scripts import HEAD, inference, script, training
 
 WINDOW = ["--warmup", "2", "--steps", "3", "-o", "out/p"]
@@ -61,6 +61,7 @@ def test_training_is_captured_and_unharmed(backend, other_python):
     assert not any("pid" in name for name in files("out"))
 
 
+@TORCH_FIRST
 def test_inference_steps_are_calls_of_the_model_not_of_its_transforms(backend, other_python):
     result = profile([other_python, inference()[1]], backend=backend)
     assert (calls("ranges")["ProfilerStep"], calls("modules")["head"]) == (3, 3)
@@ -78,6 +79,7 @@ def test_a_shell_wrapper_python_m_and_the_users_sitecustomize(monkeypatch):
     assert calls("ranges")["ProfilerStep"] == 3
 
 
+@NSYS_FIRST
 def test_every_rank_is_whole_even_when_one_is_slower_and_they_never_sync(backend, no_gpu):
     training(inside="time.sleep(1.2 * int(os.environ['RANK']))")
     torchrun = [sys.executable, "-m", "torch.distributed.run", "--standalone"]
@@ -119,6 +121,7 @@ def test_stop_after_ends_the_script_cleanly_and_options_record_more():
     assert len(calls("modules")) == 7  # the stack tracer's own module rows do not double them
 
 
+@TORCH_FIRST
 def test_a_script_that_ends_before_the_window_gives_step_times(backend):
     result = profile(training(), "--warmup", 20, backend=backend)
     assert "ended after 8 steps, before the capture window opened" in result.stderr
@@ -214,6 +217,7 @@ def test_a_model_entered_by_a_method_keeps_its_names_though_its_folder_is_emptie
     assert calls("modules").keys() >= {"body.0", "head"}
 
 
+@pytest.mark.sweep
 def test_a_rank_that_others_are_blocked_on_does_not_wait_for_them(nsys, no_gpu):
     alone = """
 import datetime
@@ -309,6 +313,7 @@ def test_forked_workers_are_captured_or_the_fork_is_named(nsys):
     assert calls("ranges")["ProfilerStep"] == 6
 
 
+@pytest.mark.sweep
 def test_spawned_workers_without_ranks_are_each_whole_under_nsys(nsys):
     text = """
 def train(pause, together):
@@ -329,6 +334,7 @@ if __name__ == "__main__":
 
 
 @pytest.mark.parametrize("compiled", [False, True])
+@TORCH_FIRST
 def test_the_oldest_python_and_torch(backend, oldest_python, compiled):
     before = "model = torch.compile(net, backend='eager')" if compiled else ""
     command = [oldest_python, training(before=before, workers=1)[1]]

@@ -206,6 +206,7 @@ def test_doctor_gives_a_fix_for_what_is_missing(machine):
     assert found["Back end"]["found"] == "auto picks torch.profiler: nsys was not found"
 
 
+@pytest.mark.sweep
 def test_doctor_proves_real_nsys(nsys):
     assert "a trial captured" in examine()["nsys"]["found"]
 

@@ -14,7 +14,19 @@ import pytest
 
 from gpuprof.capture import deaths, explain
 from gpuprof.capture.request import Outcome
-from support import GPUPROF, TWO_RANKS, calls, executable, files, logged, spawn, started, wait_until
+from support import (
+    GPUPROF,
+    NSYS_FIRST,
+    TORCH_FIRST,
+    TWO_RANKS,
+    calls,
+    executable,
+    files,
+    logged,
+    spawn,
+    started,
+    wait_until,
+)
 from user_scripts import HEAD, TRAIN, long_job, script, training
 
 PROFILES = {"torch": "p.json", "nsys": "p.sqlite"}
@@ -46,6 +58,7 @@ def nsys_without_importer(nsys, monkeypatch):
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+@NSYS_FIRST
 def test_a_signal_just_after_the_programs_end(backend, number):
     command = training(after="open('pid', 'w').write(str(os.getpid())); os._exit(0)")
     with started("run", "--backend", backend, "-o", "p", "--", *command) as gpuprof:
@@ -106,6 +119,7 @@ def test_a_disk_with_room_for_the_profile_and_not_the_timeline(small_disk):
     assert calls("out/p.json", "ops") == calls("roomy.json", "ops")
 
 
+@TORCH_FIRST
 def test_a_disk_that_fills_during_the_capture_is_named_and_what_there_is_stays(backend, small_disk):
     small_disk("out", "400k")
     Path("tmp").mkdir()

@@ -10,7 +10,19 @@ import pytest
 
 from gpuprof.capture import triggers
 from gpuprof.errors import GpuprofError
-from support import TWO_RANKS, as_json, error, files, invoke, logged, spawn, started, wait_until
+from support import (
+    NSYS_FIRST,
+    TORCH_FIRST,
+    TWO_RANKS,
+    as_json,
+    error,
+    files,
+    invoke,
+    logged,
+    spawn,
+    started,
+    wait_until,
+)
 from user_scripts import HEAD, long_job, script
 
 
@@ -25,6 +37,7 @@ def select_profiles(result):
 
 
 @pytest.mark.parametrize("ranks", [1, 2])
+@TORCH_FIRST
 def test_two_triggers_give_two_whole_captures(backend, ranks, no_gpu):
     command = [*TWO_RANKS, long_job()[1]] if ranks > 1 else long_job()
     Path("train.1.run.json").write_text("from another job")
@@ -84,6 +97,7 @@ def test_a_capture_that_nsys_ignores_says_to_trigger_again(nsys, no_gpu):
         assert count_triggered_steps(job) == [3]
 
 
+@NSYS_FIRST
 def test_a_job_that_ends_during_a_capture_gives_what_there_is(backend):
     with started("run", "--on-demand", "--backend", backend, "--", *long_job()) as job:
         wait_until(Path("stepping").exists)

@@ -6,7 +6,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from support import GPUPROF, executable, files, spawn, tables
+from support import GPUPROF, TORCH_FIRST, executable, files, spawn, tables
 from user_scripts import training
 
 # In its fourth step, the second of the window, it starts a stubborn child and waits.
@@ -37,6 +37,7 @@ def interrupted(command, number, *flags):
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+@TORCH_FIRST
 def test_a_signal_keeps_the_capture_and_leaves_nothing_behind(backend, number):
     status, survivors = interrupted(training(inside=STALL, workers=1), number, "--backend", backend)
     assert (status, survivors) == (128 + number, [])
@@ -46,6 +47,7 @@ def test_a_signal_keeps_the_capture_and_leaves_nothing_behind(backend, number):
     assert (ranges["ProfilerStep"]["calls"], ranges["forward"]["calls"]) == (1, 2)
 
 
+@TORCH_FIRST
 def test_a_capture_outlives_its_shell_wrapper_and_replaces_no_whole_profile(backend):
     wrapper = executable("go.sh", f"#!/bin/sh\n{' '.join(training(inside=STALL))}\necho done\n")
     (old := Path("p.json" if backend == "torch" else "p.sqlite")).write_text("old")

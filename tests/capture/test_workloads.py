@@ -11,7 +11,7 @@ from builders import nvprof_file
 from gpuprof.system.gpus import visible_gpus
 from resnet import ResNet
 from se_resnext import SEResNeXt
-from support import ROOT, calls, error, executable, files, spawn, tables
+from support import ROOT, TORCH_FIRST, calls, error, executable, files, spawn, tables
 from user_scripts import script
 
 SMALL = ["--image-size", "32", "--batch-size", "2", "--warmup", "1", "--steps", "2"]
@@ -65,6 +65,7 @@ def test_inference_on_the_host_alone_with_json_for_a_program():
     assert ranges == {"ProfilerStep", "data", "forward"}
 
 
+@TORCH_FIRST
 def test_data_parallel_ranks_are_each_whole(backend, no_gpu):
     spawn("run", *TINY, "--nproc", 2, "--backend", backend)
     assert tables(".", "--strict")["ranges"]["ProfilerStep"]["calls"] == 4

@@ -68,6 +68,7 @@ def test_names_stay_text_in_light_and_dark(browser):
     assert len({page.evaluate("getComputedStyle(document.body).background") for page in pages}) == 2
 
 
+@pytest.mark.sweep
 def test_it_stays_under_3_mb_with_many_long_names():
     kinds = ("kernel", "cpu_op", "user_annotation", "module", "cuda_runtime")
     events = [

@@ -17,6 +17,7 @@ import gpuprof
 from builders import NVPROF_SUMMARY, chrome_file, event, nsys_file, steps_file, text_file
 from ncu_files import launch, report_file
 from support import (
+    NSYS_FIRST,
     ROOT,
     as_json,
     error,
@@ -32,6 +33,7 @@ from support import (
 from user_scripts import training
 
 
+@NSYS_FIRST
 def test_a_scrubbed_capture_has_no_host_user_or_folder_and_the_same_figures(backend):
     options = ("--memory", "--stacks", "--shapes") if backend == "torch" else ()
     spawn("run", "--backend", backend, *options, "--", *training(inside="time.sleep(0.02)"))

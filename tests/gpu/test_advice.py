@@ -78,7 +78,7 @@ def check(command, id_, words, edited):
     subprocess.run([*command[:-1], script(edited, "after.py")[1]], check=True, capture_output=True)
 
 
-@pytest.mark.parametrize("case", sample_of(ANYWHERE, 2) + ON_A_GPU * torch.cuda.is_available())
+@pytest.mark.parametrize("case", sample_of(ANYWHERE, 3) + ON_A_GPU * torch.cuda.is_available())
 def test_in_a_plain_loop(case):
     parts, id_, words, old, new = case
     text = LOOP.format(**PLAIN | parts)
