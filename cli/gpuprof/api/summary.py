@@ -44,10 +44,8 @@ def summarise(
     top: int | None,
 ) -> Summary:
     tally = partial(summary.tally, names, grouping)
-    parts, finds_steps = (
-        summary.list_parts(names, grouping),
-        any(find_table(name).finds_steps for name in names),
-    )
+    parts = summary.list_parts(names, grouping)
+    finds_steps = any(find_table(name).finds_steps for name in names)
     gathered = inputs.gather(Task(tally, summary.merge, parts, finds_steps=finds_steps))
     tallies = summary.align(gathered.result, gathered.offsets)
     tables, doubts = summary.finish(

@@ -82,7 +82,7 @@ def _wait_for(child: int, log: IO[bytes]) -> int:
         # A terminal, which has no pid, tells the child itself.
         if came and came.si_signo in _PASSED_ON and came.si_pid:
             os.kill(child, came.si_signo)
-        if _SIGNS.search(_read(log)) and "panicked" in _read(log):
+        if "panicked" in (said := _read(log)) and _SIGNS.search(said):
             os.kill(child, signal.SIGKILL)
     return os.waitstatus_to_exitcode(ended[1])
 

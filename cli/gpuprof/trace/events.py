@@ -93,10 +93,8 @@ class Columns:
 
     def holds(self, column: str, text: str) -> Mask:
         if (column, text) not in self._masks:
-            values, is_empty = (
-                self.frame[column],
-                self.frame[column].null_count() == self.frame.height,
-            )
+            values = self.frame[column]
+            is_empty = values.null_count() == len(values)
             found = np.zeros(len(values), bool) if is_empty else values.eq_missing(text).to_numpy()
             self._masks[column, text] = found
         return self._masks[column, text]

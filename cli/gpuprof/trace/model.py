@@ -217,8 +217,8 @@ class Trace:
     notices: tuple[Notice, ...] = ()
     diagnostics: tuple[str, ...] = ()  # the profiler's own complaints, to explain missing data
 
-    def noting(self, notice: Notice) -> "Trace":
-        return replace(self, notices=(*self.notices, notice))
+    def noting(self, *notices: Notice) -> "Trace":
+        return replace(self, notices=(*self.notices, *notices))
 
     def rank_of(self, pid: int) -> int | None:
         return self.process_ranks.get(pid, self.rank)

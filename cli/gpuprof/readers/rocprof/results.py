@@ -129,17 +129,11 @@ def read(source: Source, parts: Part) -> Trace:
         from_rows(REGIONS, rows["regions"]),
     )
     lost, cut = len(rows["lost"]), "it is cut short, so whatever came after the cut is missing."
-    return (
-        build_trace(*frames, gpus, host)
-        .noting(Notice("cut-short", is_cut, cut, loss=True))
-        .noting(
-            Notice(
-                "unreadable",
-                lost,
-                f"lost {counted(lost, 'record')} that could not be read.",
-                loss=True,
-            )
-        )
+    return build_trace(*frames, gpus, host).noting(
+        Notice("cut-short", is_cut, cut, loss=True),
+        Notice(
+            "unreadable", lost, f"lost {counted(lost, 'record')} that could not be read.", loss=True
+        ),
     )
 
 

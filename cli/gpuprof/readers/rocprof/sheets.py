@@ -65,16 +65,15 @@ def read(source: Source, parts: Part) -> Trace:
     # Each process has its own files.
     pid = next((row.get("pid") for row in rows["regions"]), None) or 0
     unread = f"left out {first_few(headless)}, without rocprofv3's headings."
-    return (
-        build_trace(
-            from_rows(DISPATCHES, (row | {"pid": pid} for row in rows["dispatches"])),
-            from_rows(COPIES, (row | {"pid": pid} for row in rows["copies"])),
-            from_rows(REGIONS, rows["regions"]),
-            {} if any(row.get("is_numbered") for row in rows["dispatches"]) else gpus,
-            None,
-        )
-        .noting(loss_notice(sheets))
-        .noting(Notice("unreadable-file", len(headless), unread, loss=True))
+    trace = build_trace(
+        from_rows(DISPATCHES, (row | {"pid": pid} for row in rows["dispatches"])),
+        from_rows(COPIES, (row | {"pid": pid} for row in rows["copies"])),
+        from_rows(REGIONS, rows["regions"]),
+        {} if any(row.get("is_numbered") for row in rows["dispatches"]) else gpus,
+        None,
+    )
+    return trace.noting(
+        loss_notice(sheets), Notice("unreadable-file", len(headless), unread, loss=True)
     )
 
 

@@ -7,7 +7,7 @@ from gpuprof.readers import limits
 from gpuprof.readers.logs.records import Records
 from gpuprof.readers.source import BadProfileError, Source
 from gpuprof.readers.xplane import gpu, host
-from gpuprof.readers.xplane.planes import SCHEMA, Plane
+from gpuprof.readers.xplane.planes import SCHEMA, Plane, decode
 from gpuprof.system import memory
 from gpuprof.trace.model import Notice, Part, Trace
 from gpuprof.wording import counted
@@ -44,10 +44,8 @@ def read(source: Source, parts: Part) -> Trace:
             "is an XPlane profile that is cut short before the end of its first events. Copy it "
             "again.",
         )
-    lost, said = (
-        len(parsed) - len(planes),
-        b" ".join([*space.errors, *space.warnings]).decode(errors="replace"),
-    )
+    lost = len(parsed) - len(planes)
+    said = decode(b" ".join([*space.errors, *space.warnings]))
     cut = "the profile is cut short or damaged; whatever came after that is missing."
     unread = (
         f"its work on a device that gpuprof does not know ({', '.join(sorted(others))}) is left "
@@ -77,6 +75,6 @@ def read(source: Source, parts: Part) -> Trace:
         host.join_threads(trace, threads),
         thread_names={(0, tid): name for tid, name in threads.items()},
         epoch_ns=0 if is_dated else epoch,
-        host=space.hosts[0].decode(errors="replace") if space.hosts else None,
+        host=decode(space.hosts[0]) if space.hosts else None,
         diagnostics=(said[:300],) if said else (),
     )
